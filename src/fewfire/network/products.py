@@ -1,0 +1,37 @@
+"""Matrix products, by the fastest route that the hardware offers."""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+# Below this many multiplications, oneDNN's set-up costs more than it saves.
+LARGE_PRODUCT = 8_000_000
+
+
+@cache
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether the device multiplies bfloat16 natively."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+
+
+@cache
+def _prefers_onednn() -> bool:
+    """MKL, torch's default for float32, leaves half of an AMD processor's AVX-512 unused."""
+    return torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
+
+
+def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return ``a @ b + bias`` in the operands' type."""
+    large = a.numel() * b.shape[1] >= LARGE_PRODUCT
+    if large and a.dtype == torch.float32 and a.is_cpu and _prefers_onednn():
+        result: Tensor = torch.ops.mkldnn._linear_pointwise(a, b.T, bias, "none", [], "")
+        return result
+    return torch.mm(a, b) if bias is None else torch.addmm(bias, a, b)
+
+
+def inner(a: Tensor, b: Tensor) -> Tensor:
+    """Return ``Σ a·b`` over all elements."""
+    return torch.dot(a.reshape(-1), b.reshape(-1))
