@@ -73,8 +73,7 @@ class Elu(Activation):
     onnx = "Elu"
 
     def apply(self, z: Tensor) -> Tensor:
-        # Several times faster on a CPU than elu_, whose expm1 is not vectorised as well as exp.
-        return torch.maximum(z, z.clamp(max=0).exp_().sub_(1), out=z)
+        return nn.functional.elu_(z)
 
     def backward(self, a: Tensor, upstream: Tensor) -> Tensor:
         return upstream.addcmul_(upstream, a.clamp(max=0))

@@ -86,6 +86,8 @@ class Objective:
             norms = row_norms(network.layers[network.depth]) if self.penalty.uses_norms else 1.0
             sparsity, slope = self.penalty.evaluate(means, norms)
 
+        # Dividing by the rows takes a pass over either the errors or the gradients: the smaller.
+        early = network.selecting or n_rows * len(network.layers[-1].bias) < network.n_weights
         sums: list[Tensor] = []
         for index, (operand, targets, weights) in enumerate(blocks):
             trace = kept.pop(index, None) or Trace([operand])
@@ -96,12 +98,14 @@ class Objective:
             if gradient:
                 push = None
                 if self.penalty and slope is not None:
-                    push = self.penalty.backward(dense(code), slope / n_rows)
-                parts += network.backward(trace, error.mul_(1 / n_rows), push)
+                    push = self.penalty.backward(dense(code), slope / n_rows if early else slope)
+                parts += network.backward(trace, error.mul_(1 / n_rows) if early else error, push)
             sums = [a.add_(b) for a, b in zip(sums, parts, strict=True)] if sums else parts
 
         totals, *gradients = self.total(sums)
         loss, activation = totals / n_rows
+        if gradients and not early:
+            torch._foreach_mul_(gradients, 1 / n_rows)
         if gradients:
             self._regularise(gradients, means)
         terms = [loss, self._decay(), sparsity, activation if means is None else means.mean()]

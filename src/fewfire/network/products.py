@@ -25,8 +25,9 @@ def _prefers_onednn() -> bool:
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return ``a @ b + bias`` in the operands' type."""
-    large = a.numel() * b.shape[1] >= LARGE_PRODUCT
-    if large and a.dtype == torch.float32 and a.is_cpu and _prefers_onednn():
+    # In bfloat16 torch takes oneDNN's route itself, but adds a bias in a pass of its own.
+    gains = a.dtype == torch.float32 or (a.dtype == torch.bfloat16 and bias is not None)
+    if gains and a.numel() * b.shape[1] >= LARGE_PRODUCT and a.is_cpu and _prefers_onednn():
         result: Tensor = torch.ops.mkldnn._linear_pointwise(a, b.T, bias, "none", [], "")
         return result
     return torch.mm(a, b) if bias is None else torch.addmm(bias, a, b)

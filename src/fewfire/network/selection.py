@@ -1,56 +1,13 @@
 """The top-k family: rules that keep a few of a wide layer's positive pre-activations."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from fewfire.network.ordering import group_size, largest_in_rows, largest_overall
 from fewfire.network.sparse import SparseCode
-
-
-def _ranks_like(scores: Tensor) -> Tensor:
-    """Positive floats are ordered as their bits are, and a CPU compares integers faster."""
-    if scores.is_cuda:
-        return scores
-    return scores.view({2: torch.int16, 4: torch.int32, 8: torch.int64}[scores.itemsize])
-
-
-def _group_size(width: int, k: int) -> int:
-    """Return a power of two that divides ``width`` and balances the two stages of selection."""
-    return math.gcd(width, 1 << int(math.log2(width / k) / 2))
-
-
-def largest_in_rows(scores: Tensor, k: int) -> Tensor:
-    """Return the columns of each row's ``k`` largest scores; the order of negatives is ignored.
-
-    Only the ``k`` groups with the largest maxima can hold them, so most scores are read once.
-    """
-    n, width = scores.shape
-    size = _group_size(width, k)
-    n_groups = width // size
-    groups = _ranks_like(scores).view(n, size, n_groups)
-    best = groups.amax(1).topk(k, sorted=False).indices
-    members = groups.gather(2, best[:, None].expand(n, size, k)).view(n, size * k)
-    chosen = members.topk(k, sorted=False).indices
-    return chosen // k * n_groups + best.gather(1, chosen % k)
-
-
-def largest_overall(scores: Tensor, k: int) -> Tensor:
-    """Return the flat positions, ascending, of the ``k · rows`` largest scores, in two stages."""
-    n, width = scores.shape
-    size = _group_size(width, k)
-    n_groups = width // size
-    ranks = _ranks_like(scores)
-    best = _largest(ranks.view(n, size, n_groups).amax(1).view(-1), n * k)
-    first = best // n_groups * width + best % n_groups
-    members = (first[:, None] + torch.arange(0, width, n_groups, device=first.device)).view(-1)
-    return members[_largest(ranks.view(-1).index_select(0, members), n * k)].sort().values
-
-
-def _largest(scores: Tensor, count: int) -> Tensor:
-    return scores.topk(count, sorted=False).indices
 
 
 @dataclass
@@ -128,7 +85,7 @@ class Threshold(Selection):
 
     def positions(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         n, width = scores.shape
-        size = _group_size(width, self.k)
+        size = group_size(width, self.k)
         groups = scores.view(n, size, width // size)
         rows, group = groups.amax(1).relu_().nonzero(as_tuple=True)
         entry, member = (groups[rows, :, group] > 0).nonzero(as_tuple=True)

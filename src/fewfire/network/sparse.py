@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from fewfire.network.ordering import ascending
+
 
 @dataclass
 class SparseCode:
@@ -41,9 +43,7 @@ class SparseCode:
     def transposed_times(self, matrix: Tensor) -> Tensor:
         """Return ``self.T @ matrix``."""
         if "order" not in self.pattern:
-            # Radix sort, on either device, takes time in proportion to the keys' width.
-            narrow = torch.int16 if self.shape[1] < 2**15 and self.units.is_cuda else torch.int32
-            units, order = self.units.to(narrow).sort(stable=True)
+            units, order = ascending(self.units, self.shape[1])
             starts = _starts(units, self.shape[1])
             self.pattern.update(order=order, rows=self.rows[order], unit_starts=starts)
         order, rows, starts = (self.pattern[name] for name in ("order", "rows", "unit_starts"))

@@ -1,0 +1,1 @@
+"""scikit-learn classes: they validate, encode columns, scale, choose, and call a solver."""

@@ -1,0 +1,191 @@
+"""From an objective and rows to a trained network: choosing, setting up and running a solver."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from sklearn.utils import check_random_state
+from torch import Generator
+
+from fewfire.errors import FewfireError
+from fewfire.estimators import hardware
+from fewfire.estimators.choices import unless_auto
+from fewfire.estimators.stages import Stage, own_rows
+from fewfire.io.matrices import Matrix, is_on_disk
+from fewfire.network import initial
+from fewfire.network.activations import Relu
+from fewfire.network.objective import Objective
+from fewfire.network.products import has_fast_bfloat16
+from fewfire.settings import AutoencoderSettings, RunSettings
+from fewfire.solvers.checkpoint import Checkpoint
+from fewfire.solvers.job import Job, Solver
+from fewfire.solvers.lbfgs import MEMORY, Lbfgs
+from fewfire.solvers.loop import Loop, Stopping
+from fewfire.solvers.minibatch import Minibatch, Plan
+from fewfire.solvers.ranks import Ranks
+from fewfire.solvers.rows import Rows, Source, Stream
+
+#: A default fit evaluates the network about this many times for each row.
+TYPICAL_PASSES = 50
+
+
+class Run:
+    """One training run's circumstances: processes, device, float type, seed and checkpoint."""
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        matrix: Matrix,
+        n_weights: int,
+        stage: Stage | None = None,
+        n_rows: int | None = None,
+    ) -> None:
+        self.ranks, self.verbose = Ranks.join(), settings.verbose
+        work = (
+            self.ranks.count(n_rows or matrix.shape[0])
+            / self.ranks.size
+            * n_weights
+            * TYPICAL_PASSES
+        )
+        self.device = hardware.choose_device(settings.device, matrix, work)
+        self.precision = getattr(settings, "precision", "auto")
+        self.dtype = torch.float64 if self.precision == "float64" else torch.float32
+        hardware.require_room_for_weights(n_weights, self.dtype.itemsize, self.device)
+        seed = check_random_state(settings.random_state).randint(2**31)
+        self.seed = int(self.ranks.from_leader(torch.tensor(seed)))
+        self.checkpoint = self.saved = None
+        if stage:
+            path = stage.folder / f"{stage.name}.safetensors"
+            self.checkpoint = Checkpoint(path, stage.identity, self.ranks)
+            self.saved = self.checkpoint.open(self.device)
+            self.seed = self.saved["seed"] if self.saved else self.seed
+
+    @property
+    def like(self) -> torch.Tensor:
+        return torch.empty(0, dtype=self.dtype, device=self.device)
+
+    def generator(self) -> Generator:
+        return Generator(self.device).manual_seed(self.seed)
+
+    def rows(self, matrix: Matrix) -> Rows:
+        return own_rows(matrix, self.ranks, self.device).staged()
+
+    def pooled(self, objective: Objective) -> Objective:
+        return replace(objective, total=self.ranks.total)
+
+    def centred(self, objective: Objective, source: Source, n_trained: int = 0) -> Objective:
+        """Prepare a network, whose first ``n_trained`` layers are trained, for training."""
+        objective = self.pooled(objective)
+        count = min(2048, max(128, 2**23 // objective.network.widest))
+        rows = source.sample(len(self.ranks.share(count)))
+        sample = objective.feed(rows, self.generator())
+        initial.centre(objective, sample, self.ranks.count(len(rows)), n_trained)
+        return objective
+
+    def loop(
+        self,
+        objective: Objective,
+        source: Rows | Stream,
+        s: AutoencoderSettings,
+        title: str = "Training",
+        *,
+        dictionary: bool = False,
+        n_rows: int | None = None,
+    ) -> Loop:
+        """Return the loop that trains as ``s`` says. ``n_rows`` is a stream's length, if known."""
+        job = Job(objective, n_rows, self.seed, self.ranks)
+        stopping = None
+        if isinstance(source, Rows):
+            if s.early_stopping:
+                source, held_out = self.split(source, 0.1)
+                stopping = Stopping(10, unless_auto(s.tol, 1e-4), lambda: job.loss_on(held_out))
+            job.n_rows = self.ranks.count(len(source))
+        solver = self._solver(job, source, s, dictionary)
+        if isinstance(solver, Minibatch) and s.schedule == "constant" and s.tol != "auto":
+            stopping = stopping or Stopping(5, float(s.tol))
+        loop = Loop(solver, title, self.verbose, stopping, self.checkpoint)
+        if self.saved:
+            loop.resume(self.saved)
+        return loop
+
+    def split(self, rows: Rows, share: float) -> tuple[Rows, Rows]:
+        """Return the rows less a held-out share (of at most 10,000), and that share."""
+        if self.ranks.count(len(rows) > 1) == 0:
+            raise FewfireError("Holding rows out needs at least 2 rows, but there is 1 sample.")
+        order = np.random.default_rng(self.seed).permutation(len(rows))
+        count = min(math.ceil(share * len(rows)), 10_000, max(len(rows) - 1, 0))
+        return rows.subset(np.sort(order[count:])), rows.subset(np.sort(order[:count]))
+
+    def _solver(
+        self, job: Job, source: Rows | Stream, s: AutoencoderSettings, dictionary: bool
+    ) -> Solver:
+        network = job.objective.network
+        method = unless_auto(s.solver, None) or _method(job, source, s, dictionary)
+        if method == "lbfgs":
+            assert isinstance(source, Rows) and job.n_rows
+            remedy = "Use solver='soap', which holds one batch at a time."
+            hardware.require_memory(_lbfgs_bytes(job, source), self.device, "L-BFGS", remedy)
+            self._round_if_faster(job, min(job.n_rows, job.block_size))
+            # The larger the job, the more slowly its last digits come, and the less they are worth.
+            tol = min(1.5e-3, 5e-4 * (job.n_rows * network.n_weights / 3e7) ** 0.25)
+            return Lbfgs(job, source, unless_auto(s.max_iter, 400), unless_auto(s.tol, tol))
+        plan = _plan(job, method, s, dictionary, streams=isinstance(source, Stream))
+        batch_bytes = plan.batch_size * sum(len(layer.bias) for layer in network.layers) * 16
+        hardware.require_memory(batch_bytes, self.device, "A batch", "Reduce batch_size.")
+        self._round_if_faster(job, plan.batch_size)
+        return Minibatch(job, source, len(source) if isinstance(source, Rows) else None, plan)
+
+    def _round_if_faster(self, job: Job, n_rows: int) -> None:
+        network = job.objective.network
+        large = n_rows * network.n_weights >= 1e7 * len(network.layers)
+        if self.precision == "auto" and large and has_fast_bfloat16(self.device):
+            network.precision = torch.bfloat16
+
+
+def _lbfgs_bytes(job: Job, rows: Rows) -> int:
+    network = job.objective.network
+    values = 2 * len(rows) * len(network.layers[0].weight) + (2 * MEMORY + 12) * network.n_weights
+    return values * network.dtype.itemsize
+
+
+def _method(job: Job, source: Rows | Stream, s: AutoencoderSettings, dictionary: bool) -> str:
+    """L-BFGS where the objective is smooth and all rows are affordable; otherwise minibatches."""
+    objective, network = job.objective, job.objective.network
+    if dictionary:
+        return "adam"
+    if not isinstance(source, Rows) or is_on_disk(source.matrix) or not job.n_rows:
+        return "soap"
+    kinked = (
+        any(isinstance(layer.activation, Relu) for layer in network.layers) or s.sparsity == "l1"
+    )
+    random = s.noise or objective.dropout or network.selecting
+    asks_for_batches = s.batch_size != "auto" or s.learning_rate != "auto"
+    limit = 5e10 if objective.penalty else 1e10
+    large = job.n_rows * max(network.n_weights, 50_000) > limit or _lbfgs_bytes(job, source) > 2e9
+    large = job.ranks.count(large) > 0
+    return "soap" if kinked or random or asks_for_batches or large or network.depth > 1 else "lbfgs"
+
+
+def _plan(job: Job, method: str, s: AutoencoderSettings, dictionary: bool, streams: bool) -> Plan:
+    network, n_rows = job.objective.network, job.n_rows
+    largest = 1024 if (n_rows or 0) > (1_000_000 if dictionary else 200_000) else 512
+    batch_size = unless_auto(s.batch_size, min(largest, max(64, (n_rows or 10**9) // 16)))
+    batch_size = min(batch_size, n_rows or batch_size)
+    n_steps = 1700 if dictionary else 1200 if method == "soap" else 3000
+    epochs = 1 if streams else min(200, math.ceil(n_steps / math.ceil((n_rows or 1) / batch_size)))
+    if dictionary:
+        rate = min(6e-3, 3e-3 * math.sqrt(8 * batch_size / network.widest))
+    else:
+        rate = {"soap": 8e-3, "adam": 3e-3, "sgd": 0.02}[method]
+        rate *= min(1, math.sqrt(batch_size / 250), math.sqrt(1000 / network.widest))
+    scheduled = s.schedule == "auto"
+    return Plan(
+        method,
+        int(batch_size),
+        float(unless_auto(s.learning_rate, rate)),
+        int(unless_auto(s.max_iter, epochs)),
+        scheduled,
+        scheduled,
+        dictionary,
+    )

@@ -1,0 +1,192 @@
+"""Patches of photographs: sampling, normalising, whitening, and denoising a whole picture."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.utils import check_random_state
+
+from fewfire.errors import FewfireError
+from fewfire.estimators.reconstructing import Reconstructor
+from fewfire.io.matrices import Array
+from fewfire.io.pictures import unit_range
+
+#: `denoise` holds about this many patch values at a time.
+BAND_VALUES = 4_000_000
+
+
+def sample_patches(
+    images: Iterable[Array] | Array, size: int, count: int, random_state: Any = None
+) -> Array:
+    """Return ``count`` random patches, size × size (× 3 if any image has colour), in [0, 1].
+
+    ``images`` is a list or a stack of images, or one grey image. Each gives an equal share.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_sample_images
+    >>> sample_patches(load_sample_images().images, 8, 100).shape
+    (100, 8, 8, 3)
+    """
+    if isinstance(images, np.ndarray) and (images.ndim == 2 or images.shape[2:] in ((3,), (4,))):
+        images = [images]
+    images = images if hasattr(images, "__len__") else list(images)
+    n_images, random, parts = len(images), check_random_state(random_state), []  # type: ignore[arg-type]
+    if not n_images or count < 1 or size < 1:
+        raise FewfireError(
+            "Sampling patches needs at least one image, and a size and count from 1."
+        )
+    shares = random.permutation(np.diff(np.arange(n_images + 1) * count // n_images))
+    for image, share in zip(images, shares, strict=True):
+        _require_room(image, (size, size))
+        windows = sliding_window_view(image, (size, size), axis=(0, 1))
+        patches = windows[
+            random.randint(len(windows), size=share), random.randint(windows.shape[1], size=share)
+        ]
+        parts.append(
+            unit_range(patches if image.ndim == 2 else np.moveaxis(patches, 1, 3)[..., :3])
+        )
+    if any(part.ndim == 4 for part in parts):
+        parts = [part if part.ndim == 4 else np.stack([part] * 3, -1) for part in parts]
+    return random.permutation(np.concatenate(parts))
+
+
+def normalize_patches(patches: Array) -> Array:
+    """Remove each patch's mean, clip at 3 standard deviations, and map to [0.1, 0.9]."""
+    centred = patches - patches.mean(tuple(range(1, patches.ndim)), keepdims=True)
+    limit = 3 * centred.std()
+    return 0.5 + 0.4 * np.clip(centred / limit, -1, 1) if limit else centred + 0.5
+
+
+def whiten(patches: Array, method: Literal["zca", "pca"] = "zca", epsilon: float = 1e-5) -> Array:
+    """Decorrelate the values of patches and give each variance 1.
+
+    "pca" returns rows of principal components, strongest first. "zca" rotates them back, so that
+    the result has the shape of the patches and still looks like them. ``epsilon`` is added to each
+    component's variance, so that the faintest, which are mostly noise, are not blown up.
+    """
+    if method not in ("zca", "pca"):
+        raise FewfireError(f"method must be 'zca' or 'pca', not {method!r}.")
+    rows = patches.reshape(len(patches), -1).astype(np.float64)
+    scores, strengths, axes = np.linalg.svd(rows - rows.mean(0), full_matrices=False)
+    spreads = np.sqrt(strengths**2 / len(rows) + epsilon)
+    white = scores * (strengths / np.maximum(spreads, np.finfo(float).tiny))
+    white = white if method == "pca" else (white @ axes).reshape(patches.shape)
+    return white.astype(np.result_type(patches.dtype, np.float32))
+
+
+def picture_shape(model: Any) -> tuple[int, ...] | None:
+    """Return the shape of the pictures that a model was trained on, if they can be told."""
+    if model.image_shape_ or model.columns_:
+        shape = model.image_shape_ or ()
+        return tuple(shape) if len(shape) == 2 or shape[2:] in ((1,), (3,)) else None
+    return square_shape(model.n_features_in_)
+
+
+def square_shape(n_values: int) -> tuple[int, ...] | None:
+    """Return the shape of a square picture, grey or colour, that has this many values."""
+    for channels in (), (3,):
+        side = math.isqrt(n_values // math.prod(channels))
+        if side * side * math.prod(channels) == n_values:
+            return (side, side, *channels)
+    return None
+
+
+def denoise(model: Reconstructor, image: Array, stride: int | None = None) -> Array:
+    """Restore an image of any size, as the mean of its overlapping patches' reconstructions.
+
+    The result has the image's shape and type. A grey model restores each colour on its own, and
+    transparency is kept. Patches start every ``stride`` pixels: by default, a quarter of their size.
+    """
+    model._fitted_weights()
+    shape, image = picture_shape(model), np.asarray(image)
+    if shape is None:
+        raise FewfireError("The model was not trained on pictures or patches of them.")
+    _require_room(image, (1, 1))
+    if image.ndim == 3 and (image.shape[2] != 3 or math.prod(shape[2:]) == 1):
+        restored = image.copy()
+        if image.shape[2] == 4:
+            restored[..., :3] = denoise(model, image[..., :3], stride)
+        else:
+            for channel in range(image.shape[2]):
+                restored[..., channel] = denoise(model, image[..., channel], stride)
+        return restored
+    stride = stride or max(1, min(shape[:2]) // 4)
+    if not 1 <= stride <= min(shape[:2]):
+        raise FewfireError(f"stride must be from 1 to the patches' size, not {stride}.")
+    restored = np.empty_like(image)
+    side = max(4 * max(shape[:2]), int(stride * math.sqrt(BAND_VALUES / math.prod(shape))))
+    side -= side % stride
+    for top in range(0, image.shape[0], side):
+        for left in range(0, image.shape[1], side):
+            rows, columns = (
+                np.arange(start, min(start + side, n))
+                for start, n in zip((top, left), image.shape, strict=False)
+            )
+            tile = _restore_tile(model, image, rows, columns, shape, stride)
+            restored[top : top + side, left : left + side] = tile
+    return restored
+
+
+def _restore_tile(
+    model: Reconstructor,
+    image: Array,
+    rows: Array,
+    columns: Array,
+    shape: tuple[int, ...],
+    stride: int,
+) -> Array:
+    """Restore part of an image from every patch that touches it, mirroring at the borders."""
+    (height, width), channels = shape[:2], math.prod(shape[2:])
+    above, before = ((n - 1) // stride * stride for n in (height, width))
+    spans = [
+        _mirrored(np.arange(span[0] - lead, span[-1] + size), n)
+        for span, lead, size, n in zip(
+            (rows, columns), (above, before), shape, image.shape, strict=False
+        )
+    ]
+    tile = unit_range(image[np.ix_(*spans)]).reshape(len(spans[0]), len(spans[1]), -1)
+    tile = np.broadcast_to(tile, (*tile.shape[:2], channels))
+    peak = _training_peak(model) if image.dtype in (np.uint8, np.uint16) else 1
+    patches = sliding_window_view(tile * peak, (height, width, channels))[::stride, ::stride, 0]
+    flat = patches.reshape(-1, height * width * channels)
+    pieces = model.reconstruct(flat).reshape(patches.shape)
+    total, weight = np.zeros(tile.shape, np.float32), np.zeros((*tile.shape[:2], 1), np.float32)
+    for y in range(height):
+        for x in range(width):
+            cells = (
+                slice(y, y + stride * len(pieces), stride),
+                slice(x, x + stride * pieces.shape[1], stride),
+            )
+            total[cells] += pieces[:, :, y, x]
+            weight[cells] += peak
+    inside = slice(above, above + len(rows)), slice(before, before + len(columns))
+    mean = total[inside] / weight[inside]
+    mean = mean.mean(2) if image.ndim == 2 else mean
+    if image.dtype in (np.uint8, np.uint16):
+        return np.rint(mean.clip(0, 1) * np.iinfo(image.dtype).max)
+    return np.rint(mean) if image.dtype.kind == "i" else mean
+
+
+def _training_peak(model: Reconstructor) -> int:
+    """Return what white was in the model's training data."""
+    scaling = model.scaling_
+    if scaling.method == "pixels":
+        return int(scaling.spread[0])
+    highest = (scaling.high * scaling.spread + scaling.offset).max()
+    return 1 if highest < 4 else 255 if highest < 1024 else 65_535
+
+
+def _mirrored(positions: Array, n: int) -> Array:
+    folded = positions % max(2 * n - 2, 1)
+    return np.minimum(folded, max(2 * n - 2, 1) - folded)
+
+
+def _require_room(image: Array, size: tuple[int, int]) -> None:
+    if image.ndim not in (2, 3) or image.shape[0] < size[0] or image.shape[1] < size[1]:
+        raise FewfireError(
+            f"An image must be height × width (× channels), and at least {size[0]} × {size[1]}; "
+            f"this one has shape {image.shape}."
+        )

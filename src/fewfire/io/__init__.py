@@ -1,0 +1,1 @@
+"""Files to and from arrays, frames and tensors. Knows no model."""

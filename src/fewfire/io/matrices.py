@@ -1,0 +1,47 @@
+"""Rows as tensors, from whatever holds them: an array, a tensor, a sparse matrix or shards."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+#: Anything with ``shape`` and ``dtype`` whose rows can be taken by a slice or by their numbers.
+Matrix = Any
+Array = NDArray[Any]
+
+_TORCH_TYPES = {np.dtype(name) for name in ("float16", "float32", "float64", "uint8", "int64")}
+
+
+def as_tensor(rows: Matrix) -> Tensor:
+    """Return rows that are in memory as a tensor, shared where possible; never write to it."""
+    if isinstance(rows, Tensor):
+        return rows
+    if not isinstance(rows, np.ndarray):
+        rows = rows.toarray()
+    if rows.dtype not in _TORCH_TYPES:
+        rows = rows.astype(np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64)
+    rows = np.ascontiguousarray(rows)
+    if rows.flags.writeable:
+        return torch.from_numpy(rows)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return torch.from_numpy(rows)
+
+
+def is_resident(matrix: Matrix) -> bool:
+    """Whether `as_tensor` can view the whole matrix in memory without a copy."""
+    if isinstance(matrix, Tensor):
+        return True
+    plain = isinstance(matrix, np.ndarray) and not is_on_disk(matrix)
+    return plain and matrix.dtype in _TORCH_TYPES and matrix.flags.c_contiguous
+
+
+def is_on_disk(matrix: Matrix) -> bool:
+    """Whether scattered rows are much dearer to read than adjacent ones."""
+    return isinstance(matrix, np.memmap) or hasattr(matrix, "paths")
+
+
+def is_double(matrix: Matrix) -> bool:
+    return str(matrix.dtype).endswith("float64")

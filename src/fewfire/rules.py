@@ -1,0 +1,91 @@
+"""What a parameter may be: each rule checks a Python value and parses a flag's text."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Rule:
+    text: str
+    accepts: Callable[[Any], bool]
+    #: Raises ValueError for text that is not of this kind.
+    parse: Callable[[str], Any]
+
+    def __or__(self, other: "Rule") -> "Rule":
+        def parse(text: str) -> Any:
+            try:
+                return self.parse(text)
+            except ValueError:
+                return other.parse(text)
+
+        return Rule(
+            f"{self.text} or {other.text}",
+            lambda value: self.accepts(value) or other.accepts(value),
+            parse,
+        )
+
+
+def one_of(*options: str | None) -> Rule:
+    spellings = [str(option).lower() for option in options]
+    return Rule(
+        " or ".join(map(repr, options)),
+        lambda value: isinstance(value, str | None) and value in options,
+        lambda text: options[spellings.index(text.lower())],
+    )
+
+
+def _number(text: str, within: Callable[[Any], bool], kind: type = Real) -> Rule:
+    def accepts(value: Any) -> bool:
+        return isinstance(value, kind) and not isinstance(value, bool) and within(value)
+
+    return Rule(text, accepts, int if kind is Integral else float)
+
+
+def _is_list_of(value: Any, accepts: Callable[[Any], bool]) -> bool:
+    listed = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
+    return listed and all(map(accepts, value))
+
+
+def _parse_widths(text: str) -> int | tuple[int, ...]:
+    return tuple(map(int, text.split(","))) if "," in text else int(text)
+
+
+def _is_label(value: Any) -> bool:
+    return isinstance(value, str | Real)
+
+
+AUTO = one_of("auto")
+NONE = one_of(None)
+NAME = Rule("a name", lambda value: isinstance(value, str), str)
+SWITCH = Rule("True or False", lambda value: isinstance(value, Integral) and value in (0, 1), bool)
+COUNT = _number("a whole number from 1", lambda value: value >= 1, Integral)
+WHOLE = _number("a whole number from 0", lambda value: value >= 0, Integral)
+POSITIVE = _number("a number above 0", lambda value: 0 < value < math.inf)
+NOT_NEGATIVE = _number("a number from 0", lambda value: 0 <= value < math.inf)
+SHARE = _number("a number from 0 and below 1", lambda value: 0 <= value < 1)
+PROBABILITY = _number("a number between 0 and 1", lambda value: 0 < value < 1)
+MINORITY = _number("a number above 0 and up to 0.5", lambda value: 0 < value <= 0.5)
+SEED = _number(
+    "a whole number from 0 to 2**32 - 1", lambda value: 0 <= value < 2**32, Integral
+) | Rule("a RandomState", lambda value: hasattr(value, "random_sample"), int)
+WIDTHS = Rule(
+    "a whole number from 1, or a list of them",
+    lambda value: COUNT.accepts(value) or (_is_list_of(value, COUNT.accepts) and len(value) > 0),
+    _parse_widths,
+)
+LABELS = Rule(
+    "a name or number, or a list of them",
+    lambda value: _is_label(value) or _is_list_of(value, _is_label),
+    lambda text: text.split(","),
+)
+DEVICE = Rule(
+    "'auto', 'cpu', 'cuda' or 'cuda:N'",
+    lambda value: str(value).rstrip("0123456789").removesuffix(":") in ("auto", "cpu", "cuda"),
+    str,
+)
+VERBOSITY = AUTO | Rule("True or False", lambda value: isinstance(value, Integral), bool)
+#: For parameters that hold estimators, which their owner checks.
+ESTIMATOR = Rule("an estimator", lambda value: True, str)

@@ -1,0 +1,265 @@
+"""Every estimator's parameters, declared once for validation, docstrings and flags.
+
+This module imports only the standard library, so that ``--help`` is instant.
+"""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from fewfire import rules
+from fewfire.errors import FewfireError
+from fewfire.rules import AUTO, COUNT, NAME, NONE, NOT_NEGATIVE, POSITIVE, SWITCH, Rule, one_of
+
+Labels = str | float | Sequence[str | float] | None
+
+
+def setting(default: Any, rule: Rule, doc: str, *, kw_only: bool = True) -> Any:
+    return field(default=default, metadata={"rule": rule, "doc": doc}, kw_only=kw_only)
+
+
+@dataclass(eq=False, repr=False)
+class RunSettings:
+    device: Any = setting(
+        "auto", rules.DEVICE, "Where to compute. auto takes a CUDA GPU if the job is large enough."
+    )
+    random_state: Any = setting(
+        None, NONE | rules.SEED, "The same seed gives the same model on the same machine."
+    )
+    verbose: bool | str = setting(
+        "auto",
+        rules.VERBOSITY,
+        "Show progress. auto draws a bar on terminals and in notebooks, and is silent elsewhere.",
+    )
+
+
+@dataclass(eq=False, repr=False)
+class TableSettings(RunSettings):
+    ignore: Labels = setting(
+        None, NONE | rules.LABELS, "Columns not to learn from, by name or position from 0."
+    )
+    categorical: Labels = setting(
+        None, NONE | rules.LABELS, "Columns to treat as categories, by name or position from 0."
+    )
+    missing: Labels = setting(
+        None, NONE | rules.LABELS, "Further values that mean a missing cell, such as -200."
+    )
+
+
+@dataclass(eq=False, repr=False)
+class AutoencoderSettings(TableSettings):
+    hidden: int | Sequence[int] | str = setting(
+        "auto",
+        AUTO | rules.WIDTHS,
+        "The code's width, or the encoder's widths with the code last. The decoder mirrors them.",
+    )
+    activation: str = setting(
+        "auto",
+        NAME,
+        "The hidden units: sigmoid, tanh, relu, elu or linear. auto takes sigmoid for the kl and "
+        "squared penalties, relu for other sparse codes and with noise, and otherwise elu.",
+    )
+    output: str = setting(
+        "auto",
+        one_of("auto", "sigmoid", "tanh", "linear"),
+        "The last layer's activation. auto takes sigmoid for data within [0, 1].",
+    )
+    tied: bool = setting(False, SWITCH, "Make the decoder's weights the encoder's, transposed.")
+    loss: str = setting(
+        "squared", NAME, "squared, or cross_entropy for targets within [0, 1]; summed over columns."
+    )
+    weight_decay: float | str = setting(
+        "auto",
+        AUTO | NOT_NEGATIVE,
+        "Adds weight_decay / 2 times the sum of squared weights. auto is 0, except with the kl and "
+        "squared penalties, where it follows the data's variance.",
+    )
+    sparsity: str | None = setting(
+        None,
+        NONE | NAME,
+        "A penalty (kl, squared, l1), or a rule that keeps k units a row (topk, batch_topk, "
+        "jumprelu).",
+    )
+    sparsity_target: float = setting(
+        0.1, rules.PROBABILITY, "The mean activation that kl and squared aim for."
+    )
+    sparsity_weight: float | str = setting(
+        "auto", AUTO | NOT_NEGATIVE, "The penalty's weight. auto is 3 for kl."
+    )
+    k: int | str = setting(
+        "auto", AUTO | COUNT, "Active units a row, for topk, batch_topk and jumprelu."
+    )
+    noise: str | None = setting(
+        None,
+        NONE | NAME,
+        "Corrupts the inputs in training: gaussian, dropout, masking, salt_pepper or swap.",
+    )
+    noise_level: float | str = setting(
+        "auto",
+        AUTO | NOT_NEGATIVE,
+        "The standard deviation of gaussian noise, in scaled units; else the share of cells hit.",
+    )
+    scale: str | None = setting(
+        "auto",
+        one_of("auto", "minmax", "standard", None),
+        "How to scale the columns. auto leaves data within [0, 1] alone, divides integer pixels by "
+        "their type's maximum, gives a wide dictionary's input one centre and one factor, and "
+        "otherwise scales each column.",
+    )
+    solver: str = setting(
+        "auto",
+        one_of("auto", "lbfgs", "soap", "adam", "sgd"),
+        "lbfgs uses all rows at once; the others use minibatches. auto chooses from the job.",
+    )
+    max_iter: int | str = setting("auto", AUTO | COUNT, "The most L-BFGS iterations, else epochs.")
+    tol: float | str = setting(
+        "auto",
+        AUTO | NOT_NEGATIVE,
+        "Stop when the objective falls by less than this share over 5 iterations. Minibatch "
+        "solvers heed it with early_stopping, or if it is given and the schedule is constant.",
+    )
+    batch_size: int | str = setting("auto", AUTO | COUNT, "Rows to a minibatch.")
+    learning_rate: float | str = setting("auto", AUTO | POSITIVE, "A minibatch solver's peak rate.")
+    schedule: str = setting(
+        "auto",
+        one_of("auto", "constant"),
+        "auto warms the rate up, and decays it when the run's length is known.",
+    )
+    early_stopping: bool = setting(
+        False, SWITCH, "Hold out a tenth of the rows, and keep the model that does best on them."
+    )
+    precision: str = setting(
+        "auto",
+        one_of("auto", "float32", "float64"),
+        "The type to train in. auto multiplies in bfloat16 while that is faster and harmless.",
+    )
+
+
+def _with_default(name: str, default: Any) -> Any:
+    return setting(default, **AutoencoderSettings.__dataclass_fields__[name].metadata)
+
+
+@dataclass(eq=False, repr=False)
+class SparseSettings(AutoencoderSettings):
+    sparsity: str | None = _with_default("sparsity", "kl")
+
+
+@dataclass(eq=False, repr=False)
+class DenoisingSettings(AutoencoderSettings):
+    noise: str | None = _with_default("noise", "gaussian")
+
+
+@dataclass(eq=False, repr=False)
+class StackSettings(RunSettings):
+    layers: Sequence[Any] | None = setting(
+        None,
+        rules.ESTIMATOR,
+        "The autoencoders, from the input inwards. None is two denoising ones.",
+        kw_only=False,
+    )
+    fine_tune: bool = setting(
+        True, SWITCH, "Afterwards train the unrolled network as a whole.", kw_only=False
+    )
+    max_iter: int | str = setting("auto", AUTO | COUNT, "Epochs of fine-tuning.")
+
+
+@dataclass(eq=False, repr=False)
+class ClassifierSettings(RunSettings):
+    encoder: Any = setting(
+        None,
+        rules.ESTIMATOR,
+        "An autoencoder or a stack to pretrain; in a FrozenEstimator, one that is trained already. "
+        "None is a denoising autoencoder.",
+        kw_only=False,
+    )
+    fine_tune: bool = setting(
+        True, SWITCH, "Train the encoder on the labels too, not just the softmax.", kw_only=False
+    )
+    pretrain: bool = setting(True, SWITCH, "False starts from random weights, for comparison.")
+    weight_decay: float = setting(1e-4, NOT_NEGATIVE, "Weight decay while learning the labels.")
+    dropout: float = setting(0.2, rules.SHARE, "The share of hidden units dropped in fine-tuning.")
+    max_iter: int | str = setting("auto", AUTO | COUNT, "Epochs of fine-tuning.")
+    learning_rate: float | str = setting("auto", AUTO | POSITIVE, "Fine-tuning's peak rate.")
+    early_stopping: bool = _with_default("early_stopping", False)
+
+
+@dataclass(eq=False, repr=False)
+class DetectorSettings(RunSettings):
+    autoencoder: Any = setting(
+        None,
+        rules.ESTIMATOR,
+        "An autoencoder whose parameters to use. What it leaves at auto is chosen for detection.",
+        kw_only=False,
+    )
+    contamination: float = setting(
+        0.05, rules.MINORITY, "The share of rows like the training rows to flag.", kw_only=False
+    )
+    novelty: bool = setting(
+        False,
+        SWITCH,
+        "The training rows are known to be clean: take the threshold from held-out ones.",
+    )
+
+
+@dataclass(eq=False, repr=False)
+class ImputerSettings(RunSettings):
+    autoencoder: Any = setting(
+        None,
+        rules.ESTIMATOR,
+        "An autoencoder whose parameters to use. What it leaves at auto is chosen for imputing.",
+        kw_only=False,
+    )
+
+
+def chosen(settings: AutoencoderSettings, **choices: Any) -> AutoencoderSettings:
+    """Return a copy of the parameters, with ``choices`` in place of those left at "auto"."""
+    values = {entry.name: getattr(settings, entry.name) for entry in fields(AutoencoderSettings)}
+    decided = {name: choice for name, choice in choices.items() if str(values[name]) == "auto"}
+    return AutoencoderSettings(**values | decided)
+
+
+def check(settings: "RunSettings | ReadOptions") -> None:
+    """Raise an error that names the first parameter out of its range."""
+    for entry in fields(settings):
+        rule, value = entry.metadata["rule"], getattr(settings, entry.name)
+        if not rule.accepts(value):
+            raise FewfireError(f"{entry.name} must be {rule.text}, not {value!r}.")
+
+
+Documented = TypeVar("Documented", bound=type)
+
+
+def documented(cls: Documented) -> Documented:
+    """Put the numpydoc entries of a class's parameters where its docstring says {parameters}."""
+    shared = TableSettings.__dataclass_fields__
+    entries = [
+        f"{entry.name} : {entry.metadata['rule'].text}, default={entry.default!r}\n"
+        + textwrap.indent(textwrap.fill(entry.metadata["doc"], 88), "    ")
+        for entry in sorted(fields(cls), key=lambda entry: entry.name in shared)
+    ]
+    head, _, body = (cls.__doc__ or "").partition("\n")
+    section = "\n".join(["Parameters", "----------", *entries])
+    cls.__doc__ = f"{head}\n{textwrap.dedent(body)}".replace("{parameters}", section)
+    return cls
+
+
+@dataclass
+class ReadOptions:
+    """What a user can say about a file where it cannot speak for itself."""
+
+    header: bool | None = setting(None, NONE | SWITCH, "Whether the first row names the columns.")
+    skip_lines: int | None = setting(
+        None, NONE | rules.WHOLE, "How many lines of title precede the table."
+    )
+    separator: str | None = setting(
+        None, NONE | NAME, "The character between cells, or 'tab', or 'space' for runs of spaces."
+    )
+    decimal: str | None = setting(None, one_of(None, ".", ","), "The decimal mark, '.' or ','.")
+    encoding: str | None = setting(
+        None, NONE | NAME, "The text's encoding, if not UTF-8, UTF-16 or Windows-1252."
+    )
+    transpose: bool = setting(False, SWITCH, "The examples are the file's columns, not its rows.")
+    variable: str | None = setting(
+        None, NONE | NAME, "Which array of a .npz, .mat or .safetensors file, or which sheet."
+    )

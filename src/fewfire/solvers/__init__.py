@@ -1,0 +1,1 @@
+"""Ways to minimise an objective, and the one loop that drives them."""

@@ -1,0 +1,43 @@
+"""Replaying a training step as a CUDA graph, which removes the cost of launching its kernels."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Generator, Tensor
+
+# Libraries allocate their workspaces and compile their kernels in the first calls.
+EAGER_CALLS = 2
+
+
+class Replayed:
+    """Calls ``step(rows)``, which must change state only in place and never wait for the GPU."""
+
+    def __init__(self, step: Callable[[Tensor], None], generator: Generator) -> None:
+        self.step, self.generator = step, generator
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._n_calls = 0
+
+    def __call__(self, rows: Tensor) -> None:
+        self._n_calls += 1
+        if self._n_calls <= EAGER_CALLS:
+            self.step(rows)
+            return
+        if self._graph is None:
+            self._rows = torch.empty_like(rows)
+            self._graph = self._capture()
+        self._rows.copy_(rows)
+        self._graph.replay()
+
+    def _capture(self) -> torch.cuda.CUDAGraph:
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self._rows.device)
+        graph.register_generator_state(self.generator)
+        stream.wait_stream(torch.cuda.current_stream(self._rows.device))
+        # torch.cuda.graph would also collect garbage and empty the cache, which takes longer
+        # than many fits. The thread that reads ahead may pin memory meanwhile.
+        with torch.cuda.stream(stream):
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                self.step(self._rows)
+            finally:
+                graph.capture_end()
+        return graph

@@ -1,0 +1,203 @@
+"""Full-batch L-BFGS, preconditioned by a Gauss-Newton estimate."""
+
+import math
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from fewfire.errors import DivergenceError
+from fewfire.network.objective import Block
+from fewfire.solvers.curvature import LayerCurvature, estimate, solve
+from fewfire.solvers.job import Job
+from fewfire.solvers.rows import Rows
+
+MEMORY = 10
+SAMPLE_ROWS = 2000
+#: Progress is judged over this many iterations.
+WINDOW = 5
+#: Jobs of more multiplications than this an evaluation start on a growing subsample.
+LARGE_JOB = 1e9
+
+
+@dataclass
+class LbfgsState:
+    #: The latest steps, and the changes of gradient that they caused, in a ring.
+    steps: Tensor
+    changes: Tensor
+    #: ``steps @ changes.T``, where the step is not the newer of the two.
+    products: Tensor
+    #: The ring's slots in use, oldest first.
+    order: list[int] = field(default_factory=list)
+    curvature: list[LayerCurvature] = field(default_factory=list)
+    #: The objective at each iteration since the rows or the precision last changed.
+    values: list[float] = field(default_factory=list)
+    #: The factor by which the estimated curvature is off along a recent step.
+    scale: float = 1.0
+    n_iter: int = 0
+    rounded: bool = False
+    converged: bool = False
+
+
+class Lbfgs:
+    method = "lbfgs"
+
+    def __init__(self, job: Job, rows: Rows, max_iter: int, tol: float) -> None:
+        self.job, self.rows, self.max_iter, self.tol = job, rows, max_iter, tol
+        self.network = network = job.objective.network
+        self._sizes = [parameter.numel() for parameter in network.parameters]
+        like = network.parameters[0]
+        ring = like.new_zeros(MEMORY, sum(self._sizes))
+        rounded = network.precision != network.dtype
+        self.state = LbfgsState(ring, ring.clone(), like.new_zeros(MEMORY, MEMORY), rounded=rounded)
+        self._sample = rows.sample(
+            len(job.ranks.share(min(SAMPLE_ROWS, 2**24 // network.widest + 64)))
+        )
+        self._loaded: tuple[float, bool] | None = None
+        self._blocks: list[Block] = []
+
+    @property
+    def n_iter(self) -> int:
+        return self.state.n_iter
+
+    @property
+    def finished(self) -> bool:
+        return self.state.converged or self.n_iter >= self.max_iter
+
+    @property
+    def progress(self) -> float:
+        """The gain falls about geometrically, so its logarithm tells how near ``tol`` is."""
+        gain = self._gain()
+        nearness = math.log(gain) / math.log(self.tol) if 0 < self.tol < gain < 1 else 0.0
+        return max(self.n_iter / self.max_iter, nearness**2 * self._share())
+
+    def advance(self) -> list[float]:
+        state, job = self.state, self.job
+        self._load()
+        if self.n_iter in (1, 3) or self.n_iter % (2 * WINDOW) == 0:
+            self._refresh_curvature()
+        moved = self._search(self._direction())
+        if not moved and not state.rounded:
+            state.order.clear()
+            self._refresh_curvature()
+            moved = self._search(self._direction())
+        state.n_iter += 1
+        state.values.append(sum(self._terms[:3]))
+        settled = self._share(self.n_iter - 1) == 1 and self._gain() < self.tol
+        if state.rounded and (settled or not moved or self.n_iter % (2 * WINDOW) == 0):
+            # Rounding can stall the search, or feign convergence.
+            if not moved or not job.rounding_is_harmless(self._sample):
+                state.rounded, state.values, state.order = False, [], []
+                return self._terms
+        state.converged = settled or (not moved and self._share(self.n_iter - 1) == 1)
+        if self._share() != self._share(self.n_iter - 1):
+            state.values.clear()
+        return self._terms
+
+    def _gain(self) -> float:
+        """The share by which the objective fell over the last iterations."""
+        values = self.state.values
+        if len(values) <= WINDOW:
+            return math.inf
+        return (values[-WINDOW - 1] - values[-1]) / max(abs(values[-1]), 1e-30)
+
+    def _share(self, n_iter: int | None = None) -> float:
+        """The share of the rows to use: early iterations gain nothing from seeing them all."""
+        n_rows, network = self.job.n_rows or 1, self.network
+        if (
+            n_rows * network.n_weights < LARGE_JOB
+            or self.max_iter < 100
+            or network.device.type != "cpu"
+        ):
+            return 1.0
+        stage = (self.n_iter if n_iter is None else n_iter) // (2 * WINDOW)
+        share = SAMPLE_ROWS * 2.5 ** min(stage, 20) / n_rows
+        return share if share < 0.6 else 1.0
+
+    def _load(self) -> None:
+        """Make the blocks and evaluate on them, if the share or the precision has changed."""
+        share, network, objective = self._share(), self.network, self.job.objective
+        if self._loaded == (share, self.state.rounded):
+            return
+        self._loaded, self._blocks = (share, self.state.rounded), []
+        if not self.state.rounded:
+            network.precision = network.dtype
+        rows = self.rows if share == 1 else self.rows.spread(math.ceil(share * len(self.rows)))
+        examples = (objective.feed(block, None) for block in rows.blocks(self.job.block_size))
+        self._blocks = [objective.block(block) for block in examples]
+        self._n_rows = self.job.ranks.count(len(rows))
+        self._position = _flat(network.parameters)
+        self._terms, self._gradient = self._evaluate(self._position)
+        if not math.isfinite(sum(self._terms)):
+            raise DivergenceError(
+                "The objective is not finite: the values are too large. Use scale='auto'."
+            )
+
+    def _refresh_curvature(self) -> None:
+        job, state = self.job, self.state
+        sample, generator = job.objective.feed(self._sample, None), job.reseeded(self.n_iter)
+        state.curvature = estimate(job.objective, sample, state.curvature, generator, job.ranks)
+
+    def _evaluate(self, position: Tensor) -> tuple[list[float], Tensor]:
+        torch._foreach_copy_(self.network.parameters, self._shaped(position))
+        result = self.job.objective.evaluate(self._blocks, self._n_rows)
+        return result.terms.tolist(), _flat(result.gradients)
+
+    def _precondition(self, vector: Tensor) -> Tensor:
+        return _flat(solve(self.network, self.state.curvature, self._shaped(vector)))
+
+    def _direction(self) -> Tensor:
+        """The two-loop recursion, with each loop written as one triangular solve."""
+        state, gradient = self.state, self._gradient
+        if not state.order:
+            return self._precondition(gradient).mul_(-0.3)
+        newest, order = state.order[-1], torch.tensor(state.order, device=gradient.device)
+        if self.n_iter < WINDOW or self.n_iter % WINDOW == 0 or len(order) == 1:
+            change = state.changes[newest]
+            state.scale = float(
+                state.products[newest, newest] / change.dot(self._precondition(change))
+            )
+        products = state.products[order][:, order].triu()
+
+        def solved(matrix: Tensor, right: Tensor, upper: bool) -> Tensor:
+            result = torch.linalg.solve_triangular(matrix, right[order, None], upper=upper)
+            return torch.zeros_like(right).index_copy_(0, order, result[:, 0])
+
+        first = solved(products, state.steps @ gradient, True)
+        middle = self._precondition(gradient - first @ state.changes).mul_(state.scale)
+        second = solved(products.T, state.products.diag() * first - state.changes @ middle, False)
+        return middle.add_(second @ state.steps).neg_()
+
+    def _search(self, direction: Tensor) -> bool:
+        """Backtrack along ``direction`` to a sufficient decrease, and say whether one was found."""
+        value, slope, length = sum(self._terms[:3]), float(self._gradient.dot(direction)), 1.0
+        patience = 4 if self.state.order and self.state.rounded else 12
+        for _ in range(patience if slope < 0 else 0):
+            position = torch.add(self._position, direction, alpha=length)
+            terms, gradient = self._evaluate(position)
+            rise = sum(terms[:3]) - value
+            if rise < 1e-4 * length * slope:
+                self._remember(direction.mul_(length), gradient - self._gradient)
+                self._position, self._terms, self._gradient = position, terms, gradient
+                return True
+            parabola = length * slope / (2 * (length * slope - rise))
+            length *= min(0.5, parabola) if parabola > 0.1 else 0.1
+        torch._foreach_copy_(self.network.parameters, self._shaped(self._position))
+        return False
+
+    def _remember(self, step: Tensor, change: Tensor) -> None:
+        state = self.state
+        if not step.dot(change) > 0:
+            return
+        slot = state.order.pop(0) if len(state.order) == MEMORY else len(state.order)
+        state.order.append(slot)
+        state.steps[slot], state.changes[slot] = step, change
+        state.products[:, slot] = state.steps @ change
+
+    def _shaped(self, vector: Tensor) -> list[Tensor]:
+        parts = zip(vector.split_with_sizes(self._sizes), self.network.parameters, strict=True)
+        return [part.view(parameter.shape) for part, parameter in parts]
+
+
+def _flat(tensors: list[Tensor]) -> Tensor:
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])

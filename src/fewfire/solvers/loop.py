@@ -1,0 +1,140 @@
+"""The one training loop: history, early stopping, progress, checkpoints and interruption."""
+
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fewfire.network.objective import TERMS
+from fewfire.solvers.checkpoint import Checkpoint
+from fewfire.solvers.job import Solver
+from fewfire.solvers.progress import Reporter, progress_bar
+
+
+@dataclass
+class Record:
+    """What the loop remembers of a run."""
+
+    history: dict[str, list[float]] = field(default_factory=dict)
+    #: The network at its lowest watched value, and how many iterations ago that was.
+    best: list[Tensor] = field(default_factory=list)
+    best_value: float = math.inf
+    n_stale: int = 0
+
+
+@dataclass
+class Stopping:
+    """Stop when the watched value has not fallen by a share ``tol`` for ``patience`` iterations.
+
+    The value is ``validate()`` if given, and the best network is then the one that is kept.
+    Otherwise it is the training objective.
+    """
+
+    patience: int
+    tol: float
+    validate: Callable[[], float] | None = None
+
+
+@dataclass
+class Loop:
+    solver: Solver
+    title: str
+    verbose: bool | str
+    stopping: Stopping | None = None
+    checkpoint: Checkpoint | None = None
+    record: Record = field(default_factory=Record)
+
+    def resume(self, saved: dict[str, Any]) -> None:
+        torch._foreach_copy_(self._tensors, saved["network"])
+        self.solver.state, self.record = saved["solver"], Record(**saved["record"])
+
+    def run(self) -> None:
+        """Train to the end. If interrupted, stop at a consistent state, save it, then raise."""
+        verbose = self.verbose if self.solver.job.ranks.leads else False
+        try:
+            with progress_bar(self.title, verbose) as report:
+                # The user's own signal handler may return instead of raising.
+                while not self._finished:
+                    with _deferred_signals() as received:
+                        self._advance_until(received, report)
+                        self._save()
+        finally:
+            if self.record.best:
+                torch._foreach_copy_(self._tensors, self.record.best)
+
+    def _advance_until(self, received: list[int], report: Reporter) -> None:
+        solver = self.solver
+        while not self._finished:
+            n_iter = solver.n_iter
+            terms = solver.advance()
+            if solver.n_iter > n_iter:
+                self._close_iteration(terms)
+            report(solver.progress, solver.n_iter, terms)
+            if solver.job.ranks.count(len(received)):
+                received[:] = received or [signal.SIGINT]
+                return
+            if self.checkpoint and self.checkpoint.is_due:
+                self._save()
+
+    @property
+    def _tensors(self) -> list[Tensor]:
+        return self.solver.job.objective.network.tensors()
+
+    @property
+    def _finished(self) -> bool:
+        stalled = self.stopping is not None and self.record.n_stale >= self.stopping.patience
+        return stalled or self.solver.finished
+
+    def _close_iteration(self, terms: list[float]) -> None:
+        record, stopping = self.record, self.stopping
+        entry = {"objective": sum(terms[:3]), **dict(zip(TERMS, terms, strict=True))}
+        if stopping:
+            value = entry["objective"]
+            if stopping.validate:
+                value = entry["validation"] = stopping.validate()
+                if value < record.best_value:
+                    record.best = [tensor.clone() for tensor in self._tensors]
+            improved = value < record.best_value * (1 - stopping.tol)
+            record.n_stale = 0 if improved else record.n_stale + 1
+            record.best_value = min(record.best_value, value)
+        for name, number in entry.items():
+            record.history.setdefault(name, []).append(number)
+
+    def _save(self) -> None:
+        if self.checkpoint:
+            state = {"solver": self.solver.state, "record": vars(self.record)}
+            self.checkpoint.save({"seed": self.solver.job.seed, "network": self._tensors, **state})
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Hold back Ctrl-C and SIGTERM until the block ends. A second signal acts at once."""
+    received: list[int] = []
+    previous: dict[int, Any] = {}
+
+    def deliver() -> None:
+        while previous:
+            signal.signal(*previous.popitem())
+        if received:
+            signal.raise_signal(received.pop())
+
+    def hold(number: int, _: object) -> None:
+        if received:
+            deliver()
+        else:
+            received.append(number)
+
+    if threading.current_thread() is threading.main_thread():
+        for number in signal.SIGINT, signal.SIGTERM:
+            if signal.getsignal(number) not in (None, signal.SIG_IGN):
+                previous[number] = signal.signal(number, hold)
+    try:
+        yield received
+    finally:
+        deliver()
