@@ -113,7 +113,10 @@ def denoise(model: Reconstructor, image: Array, stride: int | None = None) -> Ar
             for channel in range(image.shape[2]):
                 restored[..., channel] = denoise(model, image[..., channel], stride)
         return restored
-    stride = stride or max(1, min(shape[:2]) // 4)
+    # An image of the very size that the model knows is one example, not a field of patches.
+    stride = stride or (
+        min(shape[:2]) if image.shape[:2] == shape[:2] else max(1, min(shape[:2]) // 4)
+    )
     if not 1 <= stride <= min(shape[:2]):
         raise FewfireError(f"stride must be from 1 to the patches' size, not {stride}.")
     restored = np.empty_like(image)
@@ -149,7 +152,7 @@ def _restore_tile(
     ]
     tile = unit_range(image[np.ix_(*spans)]).reshape(len(spans[0]), len(spans[1]), -1)
     tile = np.broadcast_to(tile, (*tile.shape[:2], channels))
-    peak = _training_peak(model) if image.dtype in (np.uint8, np.uint16) else 1
+    peak = training_peak(model) if image.dtype in (np.uint8, np.uint16) else 1
     patches = sliding_window_view(tile * peak, (height, width, channels))[::stride, ::stride, 0]
     flat = patches.reshape(-1, height * width * channels)
     pieces = model.reconstruct(flat).reshape(patches.shape)
@@ -170,7 +173,7 @@ def _restore_tile(
     return np.rint(mean) if image.dtype.kind == "i" else mean
 
 
-def _training_peak(model: Reconstructor) -> int:
+def training_peak(model: Reconstructor) -> int:
     """Return what white was in the model's training data."""
     scaling = model.scaling_
     if scaling.method == "pixels":

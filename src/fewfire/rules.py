@@ -54,7 +54,7 @@ def _parse_widths(text: str) -> int | tuple[int, ...]:
 
 
 def _is_label(value: Any) -> bool:
-    return isinstance(value, str | Real)
+    return isinstance(value, str | Real) and not isinstance(value, bool)
 
 
 AUTO = one_of("auto")

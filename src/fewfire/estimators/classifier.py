@@ -103,6 +103,16 @@ class AutoencoderClassifier(settings.ClassifierSettings, ClassifierMixin, Encode
                 self._tune(self._matrix(X), labels, part(stage, "whole"))
         return self
 
+    @staticmethod
+    def default_encoder() -> Autoencoder:
+        """Return the encoder that ``encoder=None`` stands for."""
+        return DenoisingAutoencoder(
+            hidden=E("H", 512),
+            noise=E("NZ", "gaussian"),
+            noise_level=E("NL", 0.5),
+            activation=E("ACT", "relu"),
+        )
+
     def predict_proba(self, X: Any) -> Array:
         """Return each row's probability of each of ``classes_``."""
         job = self._inference(X)
@@ -117,8 +127,8 @@ class AutoencoderClassifier(settings.ClassifierSettings, ClassifierMixin, Encode
         if y is None:
             raise FewfireError("The classifier requires y to be passed, but the target y is None.")
         y = column_or_1d(y, warn=True)
-        if any(label is None or label != label for label in set(y.tolist())):
-            raise FewfireError("y contains NaN or None. Pass rows without a label as X_unlabeled.")
+        if any(label is None or label != label or label in (np.inf, -np.inf) for label in set(y.tolist())):
+            raise FewfireError("y contains NaN, None or infinity. Pass rows without a label as X_unlabeled.")
         check_classification_targets(y)
         check_consistent_length(X, y)
         self.classes_, labels = np.unique(y, return_inverse=True)
@@ -130,13 +140,7 @@ class AutoencoderClassifier(settings.ClassifierSettings, ClassifierMixin, Encode
     def _encoder(self) -> Autoencoder | StackedAutoencoder:
         frozen = isinstance(self.encoder, FrozenEstimator)
         given = self.encoder.estimator if frozen else self.encoder
-        if given is None:
-            given = DenoisingAutoencoder(
-                hidden=E("H", 512),
-                noise=E("NZ", "gaussian"),
-                noise_level=E("NL", 0.5),
-                activation=E("ACT", "relu"),
-            )
+        given = self.default_encoder() if given is None else given
         if not isinstance(given, Autoencoder | StackedAutoencoder):
             raise FewfireError(f"encoder must be an autoencoder or a stack of them, not {given!r}.")
         if frozen:

@@ -90,12 +90,20 @@ class Columns:
             names += [f"{column.name} = {level}" for level in [*column.levels, "(other)"]]
         return names
 
-    def align(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def named(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Match columns by position, for when either this table or that one has no header."""
+        names = [column.name for column in self.columns]
+        return frame.set_axis(names, axis=1) if frame.shape[1] == len(names) else frame
+
+    def align(self, frame: pd.DataFrame, may_have_label: bool = False) -> pd.DataFrame:
         """Return a file's columns in the training order. Those not learnt from may be absent."""
         names = [column.name for column in self.columns]
         if list(frame.columns) == names:
             return frame
-        if all(isinstance(name, int) for name in names) and frame.shape[1] != len(names):
+        if (
+            isinstance(frame.columns[0], int | np.integer)
+            and frame.shape[1] != len(names) + may_have_label
+        ):
             raise FewfireError(f"The model needs {len(names)} columns, not {frame.shape[1]}.")
         absent = [names[index] for index in self.learnt if names[index] not in frame.columns]
         if absent:
@@ -132,6 +140,26 @@ class Columns:
             ):
                 parts[index] = parts[index].astype(dtype)
         return parts.sort_index(axis=1).set_axis(carried.columns, axis=1).set_axis(carried.index)
+
+    def fill(self, frame: pd.DataFrame, matrix: Array, gaps: Array) -> pd.DataFrame:
+        """Return a copy of ``frame`` that takes from ``matrix`` just the cells marked in ``gaps``."""
+        result, guesses = frame.copy(), self.decode(matrix, frame)
+        for place in np.flatnonzero(gaps.any(0)):
+            index = self.learnt[place]
+            column = guesses.iloc[:, index]
+            if self.columns[index].kind == "category":  # Rare levels were pooled in the matrix.
+                old = frame.iloc[:, index]
+                column = old.astype(object).mask(gaps[:, place], column.to_numpy(object))
+                if isinstance(old.dtype, pd.CategoricalDtype):
+                    column = column.astype(
+                        pd.CategoricalDtype(
+                            old.cat.categories.union(column.unique(), sort=False), old.cat.ordered
+                        )
+                    )
+                else:
+                    column = column.infer_objects()
+            result.isetitem(index, column)
+        return result
 
 
 def _category(name: Hashable, cells: pd.Series) -> Column:

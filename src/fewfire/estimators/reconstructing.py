@@ -90,10 +90,10 @@ class Reconstructor(Encoder):
         job = self._inference(X)
         if not per_feature:
             return job.map(
-                lambda rows: _row_means(self._cell_errors(rows, self._restored(job, rows)))
+                lambda rows: _row_means(self.scaling_.cell_errors(rows, self._restored(job, rows)))
             )
         return self._by_column(
-            job.map(lambda rows: self._cell_errors(rows, self._restored(job, rows)))
+            job.map(lambda rows: self.scaling_.cell_errors(rows, self._restored(job, rows)))
         )
 
     def objective(self, X: Any) -> float:
@@ -153,15 +153,6 @@ class Reconstructor(Encoder):
 
     def _restored(self, job: Inference, rows: Tensor) -> Tensor:
         return self._decoded(job, job.network.run(job.filled(rows), 0, self.depth_))
-
-    def _cell_errors(self, rows: Tensor, restored: Tensor) -> Tensor:
-        scaling, squares = self.scaling_, restored.sub_(rows).square_()
-        if not scaling.category_sizes:
-            return squares
-        numbers, *categories = squares.split_with_sizes(
-            [scaling.n_numbers, *scaling.category_sizes], 1
-        )
-        return torch.cat([numbers, *(part.sum(1, keepdim=True) / 2 for part in categories)], 1)
 
 
 def _row_means(errors: Tensor) -> Tensor:

@@ -188,6 +188,14 @@ class Scaling:
 
         return encode
 
+    def cell_errors(self, rows: Tensor, restored: Tensor) -> Tensor:
+        """Return each column's squared error, halved for a category; overwrites ``restored``."""
+        squares = restored.sub_(rows).square_()
+        if not self.category_sizes:
+            return squares
+        numbers, *categories = squares.split_with_sizes([self.n_numbers, *self.category_sizes], 1)
+        return torch.cat([numbers, *(part.sum(1, keepdim=True) / 2 for part in categories)], 1)
+
     def decode(self, rows: Tensor) -> Tensor:
         """Return rows in the user's units. A category is its likeliest level, never the pool."""
         numbers, *categories = rows.split_with_sizes([self.n_numbers, *self.category_sizes], 1)

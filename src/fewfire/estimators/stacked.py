@@ -120,7 +120,7 @@ class StackedAutoencoder(settings.StackSettings, _AtAnyDepth, Reconstructor):
         sparsity = {name: getattr(last.recipe_, name) for name in names}
         self.recipe_ = replace(first.recipe_, weight_decay=0.0, **sparsity)
         self.history_ = getattr(last, "history_", {})
-        self.n_iter_ = getattr(last, "n_iter_", 0)
+        self.n_iter_, self.solver_ = getattr(last, "n_iter_", 0), getattr(last, "solver_", "")
 
     def _tune(self, X: Any, stage: Stage | None) -> None:
         matrix = self._matrix(X)

@@ -28,6 +28,8 @@ from fewfire.solvers.rows import Rows, Source, Stream
 
 #: A default fit evaluates the network about this many times for each row.
 TYPICAL_PASSES = 50
+#: Products of fewer multiplications than this are faster in float32 than in bfloat16.
+ROUNDING_WORTHY = 1e7
 
 
 class Run:
@@ -138,7 +140,7 @@ class Run:
 
     def _round_if_faster(self, job: Job, n_rows: int) -> None:
         network = job.objective.network
-        large = n_rows * network.n_weights >= 1e7 * len(network.layers)
+        large = n_rows * network.n_weights >= ROUNDING_WORTHY * len(network.layers)
         if self.precision == "auto" and large and has_fast_bfloat16(self.device):
             network.precision = torch.bfloat16
 

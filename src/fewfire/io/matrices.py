@@ -44,4 +44,4 @@ def is_on_disk(matrix: Matrix) -> bool:
 
 
 def is_double(matrix: Matrix) -> bool:
-    return str(matrix.dtype).endswith("float64")
+    return matrix.dtype == torch.float64 or getattr(matrix.dtype, "char", "") == "d"

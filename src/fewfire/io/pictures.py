@@ -1,6 +1,7 @@
 """Picture files, at their own bit depth, as height × width or height × width × channels."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -89,3 +90,16 @@ def read_stack(paths: list[Path], shape: tuple[int, ...] | None = None) -> Array
         picture = conformed(read_picture(path), shape)
         stack[index] = unit_range(picture) if mixed else picture
     return stack
+
+
+class Pictures:
+    """Picture files as a sequence that reads one at a time."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self.paths = paths
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(read_picture, self.paths)

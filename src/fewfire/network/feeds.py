@@ -53,14 +53,22 @@ class Classification:
 
 @dataclass
 class Imputation:
-    """Hide some known cells and predict just those. The inputs are the cells, then their mask."""
+    """Hide some known cells and predict just those.
 
-    hiding: Noise
+    The inputs are the centred cells x, their mask, and sin(f·x) and cos(f·x) for each frequency.
+    """
+
+    hiding: Noise | None
     fill: Tensor
+    frequencies: list[float]
 
     def __call__(self, rows: Tensor, generator: Generator | None) -> Examples:
         known = rows.isnan().logical_not_().to(rows.dtype)
         filled = fill_gaps(rows, self.fill)
-        shown = self.hiding.kept(rows, generator).mul_(known) if generator else known
-        inputs = torch.cat([(filled - self.fill) * shown, shown], 1)
-        return Examples(inputs, filled, known - shown)
+        shown = (
+            self.hiding.kept(rows, generator).mul_(known) if self.hiding and generator else known
+        )
+        cells = (filled - self.fill).mul_(shown)
+        angles = [cells * frequency for frequency in self.frequencies]
+        waves = [wave for angle in angles for wave in (angle.sin(), angle.cos_().mul_(shown))]
+        return Examples(torch.cat([cells, shown, *waves], 1), filled, known - shown)

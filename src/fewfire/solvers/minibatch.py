@@ -66,7 +66,7 @@ class Minibatch:
         self.method = plan.method
         self.network = network = job.objective.network
         self._steps_per_epoch = job.n_rows and -(-job.n_rows // plan.batch_size)
-        self._streams = n_own_rows is None
+        self._streams, self._carries_on = n_own_rows is None, False
         self._own_size = len(job.ranks.share(plan.batch_size))
         if n_own_rows is not None and job.n_rows:
             self._own_size = -(-min(plan.batch_size, job.n_rows) * n_own_rows // job.n_rows)
@@ -97,13 +97,13 @@ class Minibatch:
 
     @property
     def progress(self) -> float | None:
-        if not self._steps_per_epoch:
+        if not self._steps_per_epoch or self._carries_on:
             return None
         return min(1.0, self.state.step / (self._steps_per_epoch * self.max_iter))
 
     def carry_on(self, earlier: MinibatchState | None) -> None:
         """Make this run one more epoch of a longer one, whose end is not known."""
-        self.plan.decay = False
+        self.plan.decay, self._carries_on = False, True
         if earlier and type(earlier.update) is type(self.state.update):
             self.state = replace(earlier, epoch=0, first_value=None, rounded=self.state.rounded)
 

@@ -11,6 +11,7 @@ Reporter = Callable[[float | None, int, list[float]], None]
 
 # With verbose="auto", a fit that is over this quickly shows nothing.
 QUIET_SECONDS = 0.5
+REDRAW_SECONDS, LINE_SECONDS = 0.1, 5
 
 
 def _is_watched() -> bool:
@@ -36,7 +37,7 @@ def progress_bar(title: str, verbose: bool | str) -> Iterator[Reporter]:
             text += f"  {timedelta(seconds=round(left))} left"
         show = show or (_draw_bar(title, stack) if watched else _print_line(title))
         show(share, text)
-        next_report = now + (0.1 if watched else 5)
+        next_report = now + (REDRAW_SECONDS if watched else LINE_SECONDS)
 
     with ExitStack() as stack:
         yield report

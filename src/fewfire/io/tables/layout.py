@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -78,34 +79,33 @@ def is_header(first: Record, rest: list[Record]) -> bool:
     if not numeric:
         repeats = any(cell and cell == row[i] for row in rest for i, cell in enumerate(first))
         return not repeats and not any(map(_is_number, first))
-    words = [i for i in numeric if _is_word(first[i])]
     named = [i for i in numeric if _is_number(first[i])]
-    top, *others = (np.array([_value(row[i]) for i in named]) for row in [first, *rest])
-    below, steps = np.ma.masked_invalid(others), np.diff(top)
-    ordered = len(top) > 1 and bool((steps > 0).all() or (steps < 0).all())
-    even = ordered and bool(np.allclose(steps, steps[0], rtol=0.05))
-    outside = (top < below.min(0)) | (top > below.max(0)) if named else top
-    unlike = (
-        len(top) and np.ma.mean(outside | ((top % 1 == 0) & ((below % 1 != 0).mean(0) > 0.5))) > 0.5
-    )
-    typical = ordered and (np.sign(np.diff(below)) == np.sign(steps[0])).all(1).mean() > 0.2
-    like_labels = even and (top[0] in (0, 1) and steps[0] == 1 or 1900 < top[0] < 2100)
-    if (
-        unlike
-        and (like_labels or (even and len(top) >= 4))
-        and (not typical or (len(rest) > 5 and _far(top, below)))
-    ):
-        return True
-    if words or (not typical and ((even and len(top) >= 4) or (ordered and len(top) >= 8))):
+    top, *below = (np.array([_value(row[i]) for i in named]) for row in [first, *rest])
+    verdict = _numbers_are_names(top, np.ma.masked_invalid(below)) if len(named) > 1 else False
+    if verdict is None or (not verdict and any(_is_word(first[i]) for i in numeric)):
         raise FewfireError(
             f"its first row ({', '.join(first[:4])}, ...) could be names or data. "
             "Give --header or --no-header"
         )
-    return False
+    return verdict
 
 
-def _far(top: np.ndarray, below: np.ma.MaskedArray) -> bool:  # type: ignore[type-arg]
-    return bool(np.ma.median(abs(top - below.mean(0)) - 4 * below.std(0)) > 0)
+def _numbers_are_names(top: Any, below: Any) -> bool | None:
+    """Judge a first row of numbers, which may be years, wavelengths or 0, 1, 2. None if in doubt."""
+    steps = np.diff(top)
+    if not ((steps > 0).all() or (steps < 0).all()):
+        return False
+    even = bool(np.allclose(steps, steps[0], rtol=0.05))
+    counts = (top[0] in (0, 1) and steps[0] == 1) or 1900 < top[0] < 2100
+    like_names = even and (counts or len(top) >= 4)
+    rounder = np.ma.mean((top % 1 == 0) & ((below % 1 != 0).mean(0) > 0.5)) > 0.5
+    apart = np.ma.mean(abs(top - below.mean(0)) > 6 * below.std(0)) > 0.5
+    others_are_ordered = (np.sign(np.diff(below)) == np.sign(steps[0])).all(1).mean() > 0.2
+    if like_names and (apart and (rounder or len(below) > 5) or rounder and not others_are_ordered):
+        return True
+    if like_names and rounder:
+        return None
+    return None if not others_are_ordered and len(top) >= (4 if even else 8) else False
 
 
 def _has_words_over_numbers(first: Record, rest: list[Record]) -> bool:

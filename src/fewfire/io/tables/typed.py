@@ -27,7 +27,7 @@ def read_workbook(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Ta
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
             if options.variable and options.variable not in book.sheet_names:
                 raise FewfireError(f"its sheets are {book.sheet_names}, not {options.variable!r}")
             wanted = [options.variable] if options.variable else book.sheet_names

@@ -1,0 +1,190 @@
+"""The commands' arguments. Their work is imported only when they run, so that help is instant."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from fewfire import __version__, settings
+from fewfire.cli.flags import Flags, with_flags
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Given = dict[str, Any]
+Data = Annotated[
+    Path,
+    Argument(
+        help="A table, an array file or a picture; or a folder or glob of pictures or shards."
+    ),
+]
+ModelFile = Annotated[Path, Argument(help="A model file.")]
+Output = Annotated[
+    Path, Option("--out", "-o", help="The file to write; its extension picks the format.")
+]
+Saved = Annotated[Path | None, Option("--model", help="Use this saved model instead of training.")]
+Save = Annotated[Path | None, Option(help="Also save the trained model here.")]
+Reading = Annotated[Given, Flags(settings.ReadOptions)]
+Running = Annotated[Given, Flags(settings.RunSettings, ("device",))]
+Network = Annotated[Given, Flags(settings.AutoencoderSettings)]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"fewfire {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def program(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Learn features from unlabelled data with sparse, denoising and stacked autoencoders."""
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option("--out", "-o", help="The folder to write.")] = Path("fewfire-demo"),
+) -> None:
+    """Learn edge detectors and a denoiser from two photographs."""
+    from fewfire.cli.demo import run
+
+    run(out)
+
+
+@app.command()
+@with_flags
+def train(
+    data: Data,
+    out: Annotated[Path, Option("--out", "-o", help="The model file to write.")],
+    network: Network,
+    classifier: Annotated[Given, Flags(settings.ClassifierSettings, ("fine_tune", "dropout"))],
+    reading: Reading,
+    stack: Annotated[
+        bool, Option("--stack", help="Train one autoencoder for each width in --hidden.")
+    ] = False,
+    labels: Annotated[
+        str | None,
+        Option(help="Train a classifier on this column or file. A blank label means unlabelled."),
+    ] = None,
+    patch: Annotated[
+        int | None, Option(min=1, help="Train on patches of pictures, this many pixels wide.")
+    ] = None,
+    patches: Annotated[int, Option(min=1, help="How many patches to sample.")] = 100_000,
+    checkpoint: Annotated[
+        Path | None, Option(help="Save the run to this folder at intervals, and resume from it.")
+    ] = None,
+) -> None:
+    """Train an autoencoder, a stack or a classifier."""
+    from fewfire.cli import training
+
+    files = training.Files(data, out, checkpoint, settings.ReadOptions(**reading))
+    training.train(files, network, classifier, stack, labels, patch and (patch, patches))
+
+
+@app.command()
+@with_flags
+def encode(model: ModelFile, data: Data, out: Output, running: Running, reading: Reading) -> None:
+    """Write each row's code; top-k codes are best kept as .npz."""
+    from fewfire.cli import applying
+
+    applying.encode(applying.Task(model, data, out, running, reading))
+
+
+@app.command()
+@with_flags
+def denoise(model: ModelFile, data: Data, out: Output, running: Running, reading: Reading) -> None:
+    """Restore rows, a picture, or a folder of pictures."""
+    from fewfire.cli import applying
+
+    applying.denoise(applying.Task(model, data, out, running, reading))
+
+
+@app.command()
+@with_flags
+def predict(model: ModelFile, data: Data, out: Output, running: Running, reading: Reading) -> None:
+    """Write a classifier's label and its probability for each row."""
+    from fewfire.cli import applying
+
+    applying.predict(applying.Task(model, data, out, running, reading))
+
+
+@app.command()
+@with_flags
+def outliers(
+    data: Data,
+    out: Output,
+    detector: Annotated[Given, Flags(settings.DetectorSettings, ("contamination", "novelty"))],
+    network: Network,
+    reading: Reading,
+    save: Save = None,
+    model: Saved = None,
+) -> None:
+    """Score and flag outliers, naming the columns that explain them."""
+    from fewfire.cli import cleaning
+
+    cleaning.outliers(cleaning.Task(model, data, out, network, reading, save), detector)
+
+
+@app.command()
+@with_flags
+def impute(
+    data: Data,
+    out: Output,
+    network: Network,
+    reading: Reading,
+    save: Save = None,
+    model: Saved = None,
+) -> None:
+    """Fill a table's missing numbers and categories."""
+    from fewfire.cli import cleaning
+
+    cleaning.impute(cleaning.Task(model, data, out, network, reading, save))
+
+
+@app.command()
+@with_flags
+def report(
+    model: ModelFile,
+    data: Data,
+    out: Annotated[Path, Option("--out", "-o", help="The HTML page to write.")],
+    running: Running,
+    reading: Reading,
+    text: Annotated[
+        str | None,
+        Option(
+            help="Show this with each example: columns of the table, or a file with a line a row."
+        ),
+    ] = None,
+) -> None:
+    """Write one HTML page on a model's quality and its units."""
+    from fewfire.cli import applying
+
+    applying.report(applying.Task(model, data, out, running, reading), text)
+
+
+@app.command()
+def export(
+    model: ModelFile,
+    to: Annotated[str, Option(help="saelens, sparsify, onnx or mat.")],
+    out: Annotated[Path, Option("--out", "-o", help="The file or folder to write.")],
+) -> None:
+    """Write a model in another tool's format."""
+    import fewfire as ff
+    from fewfire.cli.files import require_distinct
+
+    require_distinct(out, model)
+    ff.export(ff.load(model), out, to)
+    print(f"Wrote {out}.")
+
+
+@app.command()
+def info(model: ModelFile) -> None:
+    """Describe a saved model."""
+    import fewfire as ff
+    from fewfire.cli.files import print_facts
+    from fewfire.estimators.describing import facts
+
+    print_facts(facts(ff.load(model)))

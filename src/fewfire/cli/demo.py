@@ -1,0 +1,46 @@
+"""``fewfire demo``: edge detectors and a denoiser, from the two photographs that scikit-learn ships."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from sklearn.datasets import load_sample_images
+
+import fewfire as ff
+from fewfire.io.atomic import replacing, require_writable
+
+
+def run(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    require_writable(folder / "filters.png")
+    photographs = [photo.mean(2) / 255 for photo in load_sample_images().images]
+    patches = ff.images.sample_patches(photographs, 8, 10_000, random_state=0)
+
+    began = time.perf_counter()
+    edges = ff.SparseAutoencoder(
+        hidden=25, sparsity_target=0.01, sparsity_weight=3, weight_decay=1e-4, random_state=0
+    ).fit(ff.images.normalize_patches(patches))
+    print(f"Learnt 25 units from 10,000 patches of 8 × 8 in {time.perf_counter() - began:.1f} s.")
+    edges.save(folder / "edges.safetensors")
+    figure = Figure(figsize=(4, 4), layout="constrained")
+    ff.plot.filters(edges, ax=figure.subplots())
+    _save(figure, folder / "filters.png")
+
+    denoiser = ff.DenoisingAutoencoder(noise_level=0.1, random_state=0).fit(patches)
+    clean = photographs[0][60:316, 40:296]
+    noisy = clean + np.random.default_rng(0).normal(0, 0.1, clean.shape)
+    figure = Figure(figsize=(9, 3.3), layout="constrained")
+    pictures = {"Clean": clean, "Noisy": noisy, "Denoised": ff.images.denoise(denoiser, noisy)}
+    for ax, (title, picture) in zip(figure.subplots(1, 3), pictures.items(), strict=True):
+        error = np.mean((picture - clean) ** 2)
+        ax.imshow(picture, cmap="gray", vmin=0, vmax=1)
+        ax.set_title(f"{title}: {-10 * np.log10(error):.1f} dB" if error else title)
+        ax.set_axis_off()
+    _save(figure, folder / "denoised.png")
+
+
+def _save(figure: Figure, path: Path) -> None:
+    with replacing(path) as temporary:
+        figure.savefig(temporary, dpi=100)
+    print(f"Wrote {path}.")

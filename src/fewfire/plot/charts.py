@@ -1,0 +1,112 @@
+"""Charts: the course of training, the code's sparsity, and a map of the codes."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from sklearn.decomposition import PCA
+
+from fewfire.io.matrices import Array
+from fewfire.plot.canvas import axes
+from fewfire.plot.grids import taken
+
+#: A map shows at most this many rows.
+MAP_ROWS = 5000
+
+
+def history(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the objective and each of its terms against the iteration or epoch."""
+    ax = axes(ax, 5.5, 3.6)
+    curves = {
+        name: values
+        for name, values in model.history_.items()
+        if name != "mean_activation" and max(values) > 0
+    }
+    if curves.get("objective") == curves.get("loss"):
+        curves.pop("objective", None)
+    for name, values in curves.items():
+        ax.plot(
+            range(1, len(values) + 1),
+            values,
+            marker="." * (len(values) < 20),
+            label=name.replace("_", " "),
+        )
+    ax.set(
+        xlabel="iteration" if model.solver_ == "lbfgs" else "epoch",
+        yscale="log" if curves else "linear",
+    )
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if curves:
+        ax.legend(frameon=False)
+    return ax
+
+
+def mean_activations(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the histogram of the units' mean activations on ``X``, against the target.
+
+    For the top-k family it is of how often the units fire, against k / units.
+    """
+    return activity(model, model.evaluate(X), axes(ax, 5.5, 3.6))
+
+
+def activity(model: Any, metrics: Any, ax: Axes) -> Axes:
+    k, recipe = model.weights_[model.depth_ - 1].k, model.recipe_
+    if k:
+        shares, target = metrics.firing_frequencies, k / len(metrics.firing_frequencies)
+        alive = shares[shares > 0]
+        ax.hist(alive, np.geomspace(alive.min(initial=target) / 1.1, 1, 50).tolist())
+        ax.set(xscale="log", xlabel="share of rows on which a unit fires")
+    else:
+        means = metrics.mean_activations
+        target = recipe.sparsity_target if recipe.sparsity in ("kl", "squared") else None
+        ax.hist(means, 60, range=(min(0, means.min()), max(means.max(), 2 * (target or 1e-9))))
+        ax.set_xlabel("mean activation")
+    if target:
+        ax.axvline(target, color="black", linestyle="--", label="target")
+        ax.legend(frameon=False)
+    ax.set_ylabel("units")
+    return ax
+
+
+def code_map(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
+    """Draw the codes in two dimensions beside the rows' first two principal components.
+
+    A wider code is shown by its own first two. ``y`` colours the points, and ``ax`` is a pair of
+    axes, or one to divide in two.
+    """
+    if ax is None or isinstance(ax, Axes):
+        whole = axes(ax, 9, 4.4)
+        whole.set_axis_off()
+        ax = [whole.inset_axes((left, 0, 0.48, 0.94)) for left in (0, 0.52)]
+    rows, numbers = spread_rows(X, MAP_ROWS)
+    codes = model._plain_codes(rows)
+    views = {
+        "Codes": codes if isinstance(codes, np.ndarray) else codes.toarray(),
+        "PCA": scaled_rows(model, rows),
+    }
+    labels = np.zeros(len(numbers)) if y is None else np.asarray(y)[numbers]
+    classes, colours = np.unique(labels, return_inverse=True)
+    for panel, (title, points) in zip(ax, views.items(), strict=True):
+        flat = points if points.shape[1] <= 2 else PCA(2, random_state=0).fit_transform(points)
+        palette = {"cmap": "tab10", "vmin": -0.5, "vmax": 9.5} if len(classes) <= 10 else {}
+        dots = panel.scatter(flat[:, 0], flat[:, -1], c=colours, s=5, linewidths=0, **palette)
+        panel.set(title=title, xticks=[], yticks=[])
+    if 1 < len(classes) <= 10:
+        handles = dots.legend_elements(num=None)[0]
+        ax[1].legend(
+            handles, map(str, classes), fontsize="small", loc="upper right", framealpha=0.9
+        )
+    return ax
+
+
+def scaled_rows(model: Any, X: Any) -> Array:
+    """Return rows as the network sees them, with the mean in each gap."""
+    job = model._inference(X)
+    return job.map(job.filled)
+
+
+def spread_rows(X: Any, most: int) -> tuple[Any, Array]:
+    """Return some rows from all over ``X``, and their numbers."""
+    numbers = np.sort(np.random.default_rng(0).permutation(X.shape[0])[:most])
+    return X.iloc[numbers] if hasattr(X, "iloc") else taken(X, numbers), numbers

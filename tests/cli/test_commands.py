@@ -1,0 +1,145 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from sklearn.datasets import load_sample_images
+
+import fewfire as ff
+from fewfire.cli import applying
+from fewfire.io.pictures import write_picture
+
+
+def test_help_needs_no_heavy_library():
+    code = (
+        "import sys; from fewfire.cli import main; main(['train', '--help']); print(*sys.modules)"
+    )
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert "--sparsity-target" in printed
+    assert not {"torch", "numpy", "sklearn"} & set(printed.split())
+
+
+def test_the_demo_learns_edge_detectors(cli):
+    cli("demo -o out")
+    filters = ff.load("out/edges.safetensors").components_.reshape(25, 8, 8)
+    assert np.corrcoef(filters[:, 1:].ravel(), filters[:, :-1].ravel())[0, 1] > 0.4
+    assert {"filters.png", "denoised.png"} <= {path.name for path in Path("out").iterdir()}
+
+
+def test_train_encode_denoise_and_info_agree_with_python(cli, digits, monkeypatch):
+    monkeypatch.setattr(applying, "CHUNK_VALUES", 40_000)
+    X = (digits * 255).astype(np.uint8).reshape(-1, 8, 8)
+    np.save("x.npy", X)
+    cli("train x.npy -o m --hidden 20,6 --noise dropout --tied --max-iter 2 --random-state 0")
+    model = ff.Autoencoder(
+        hidden=(20, 6), noise="dropout", tied=True, max_iter=2, random_state=0
+    ).fit(X)
+    for suffix in "npy", "npz", "mat", "csv", "parquet", "xlsx":
+        cli(f"encode m x.npy -o codes.{suffix}")
+        np.testing.assert_allclose(ff.read(f"codes.{suffix}"), model.transform(X), atol=1e-5)
+    cli("denoise m x.npy -o clean.npy")
+    np.testing.assert_allclose(np.load("clean.npy"), model.reconstruct(X), atol=1e-2)
+    assert "64 → 20 relu → 6 relu → 20 relu → 64 sigmoid" in cli("info m")
+
+
+def test_shards_train_a_dictionary_with_sparse_codes(cli, mixtures):
+    Path("shards").mkdir()
+    for index, shard in enumerate(np.array_split(mixtures[0], 3)):
+        np.save(f"shards/{index}.npy", shard.astype(np.float16))
+    cli("train shards -o m --sparsity topk --k 3 --hidden 96 --max-iter 10")
+    cli("encode m shards -o codes.npz")
+    codes = scipy.sparse.load_npz("codes.npz")
+    assert (
+        np.mean((ff.load("m").inverse_transform(codes) - mixtures[0]) ** 2)
+        < 0.3 * mixtures[0].var()
+    )
+
+
+def test_a_label_column_is_never_a_feature_and_blanks_are_unlabelled(cli, table):
+    table.assign(kind=table["kind"].mask(table.index >= 30)).to_csv("in.csv", index=False)
+    said = cli("train in.csv -o m --labels kind --ignore 5 --stack --hidden 16,8 --max-iter 10")
+    assert "30 rows have a label, and 270 do not" in said
+    assert "Ignored                     rooms" in said
+    assert "kind" not in ff.load("m").feature_names_in_
+    table[["price", "size"]].to_csv("later.csv", index=False)
+    cli("predict m later.csv -o out.csv")
+    assert (pd.read_csv("out.csv")["prediction"] == table["kind"]).mean() > 0.95
+    table[["size", "rooms"]].to_csv("later.csv", index=False)
+    assert "lacks: 'price'" in cli("predict m later.csv -o out.csv", status=2)
+
+
+@pytest.mark.parametrize("header", ["", "digit\n"])
+def test_labels_come_from_a_file_with_blank_lines(cli, digits, labels, header):
+    np.save("x.npy", digits[:300])
+    Path("y.txt").write_text(
+        header + "".join(f"{y if i % 3 else ''}\n" for i, y in enumerate(labels[:300]))
+    )
+    assert "200 rows have a label" in cli(
+        "train x.npy -o m --labels y.txt --max-iter 5 --no-fine-tune"
+    )
+    cli("predict m x.npy -o y.npy")
+    assert (np.load("y.npy") == labels[:300]).mean() > 0.9
+
+
+def test_a_saved_detector_explains_tomorrow_s_file(cli, table):
+    table.loc[:4, "rooms"] = -200
+    table.to_csv("today.csv", index=False)
+    said = cli("outliers today.csv -o out.csv --save detector --max-iter 30")
+    assert "--missing=-200" in said
+    table.loc[9, "price"] = 3e6
+    table.iloc[5:, ::-1].to_csv("tomorrow.csv", index=False)
+    cli("outliers tomorrow.csv -o out.csv --model detector")
+    worst = pd.read_csv("out.csv").nlargest(1, "outlier_score").iloc[0]
+    assert (worst["id"], worst["outlier"], worst["outlier_columns"].split(",")[0]) == (
+        1009,
+        1,
+        "price",
+    )
+
+
+def test_a_picture_of_any_size_is_denoised_at_its_own_depth(cli):
+    china, flower = load_sample_images().images
+    write_picture(Path("photo.png"), china[..., 1])
+    clean = flower[100:171, 200:303] / 255
+    noisy = (clean + np.random.default_rng(0).normal(0, 0.1, clean.shape)).clip(0, 1)
+    write_picture(Path("noisy.png"), (noisy * 65535).astype(np.uint16))
+    cli("train photo.png -o m --patch 6 --patches 5000 --noise-level 0.1 --max-iter 15")
+    cli("denoise m noisy.png -o clean.png")
+    restored = ff.read("clean.png")
+    assert restored.dtype == np.uint16
+    assert np.mean((restored / 65535 - clean) ** 2) < 0.4 * np.mean((noisy - clean) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train nothing.npy -o out.npy", "nothing.npy: No such file"),
+        ("train bad.npy -o out.npy", "infinity"),
+        ("train x.npy -o x.npy", "would be overwritten"),
+        ("train x.npy -o nowhere/m", "Cannot write in the folder"),
+        ("train x.npy -o out.npy --checkpoint x.npy/run", "x.npy"),
+        ("train x.npy -o out.npy --hidden many", "--hidden must be"),
+        ("train x.npy -o out.npy --sparsity kl --activation relu", "cannot be used with"),
+        ("train x.npy -o out.npy --hiden 3", "--hidden"),
+        ("train x.npy", "--out"),
+        ("encode m narrow.npy -o out.npy", "2 features"),
+        ("encode m bad.npy -o out.npy", "infinity"),
+        ("encode x.npy x.npy -o out.npy", "not a fewfire model"),
+        ("encode m x.npy -o out.doc", "extension"),
+        ("predict m x.npy -o out.npy", "--labels"),
+        ("export m --to sparsify -o folder", "only topk"),
+    ],
+)
+def test_a_mistake_is_a_short_message_and_damages_nothing(cli, command, message):
+    X = np.random.default_rng(0).random((20, 3))
+    np.save("x.npy", X)
+    np.save("narrow.npy", X[:, :2])
+    np.save("bad.npy", np.where(X > 0.9, np.inf, X))
+    ff.Autoencoder(max_iter=1).fit(X).save("m")
+    Path("out.npy").write_text("earlier")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert message in cli(command, status=2)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before

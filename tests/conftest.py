@@ -1,0 +1,86 @@
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.datasets import load_digits
+
+from fewfire.cli import main
+from fewfire.estimators import hardware
+
+matplotlib.use("agg")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run every job, however small, on the GPU")
+
+
+def pytest_configure(config):
+    hardware.GPU_WORTHY = 0 if config.getoption("--gpu") else float("inf")
+    if config.getoption("--gpu") and not torch.cuda.is_available():
+        raise pytest.UsageError("--gpu needs a CUDA GPU")
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return torch.device("cuda", 0) if request.config.getoption("--gpu") else torch.device("cpu")
+
+
+@pytest.fixture(scope="session")
+def digits():
+    """1,797 × 64 pixels in [0, 1]. Read-only, so any test that writes to its input fails."""
+    X = load_digits().data / 16
+    X.flags.writeable = False
+    return X
+
+
+@pytest.fixture(scope="session")
+def labels():
+    return load_digits().target
+
+
+@pytest.fixture(scope="session")
+def mixtures():
+    """Rows that are each the sum of 3 of 48 directions, off centre; and the directions."""
+    rng = np.random.default_rng(0)
+    atoms = rng.normal(size=(48, 24))
+    atoms /= np.linalg.norm(atoms, axis=1, keepdims=True)
+    chosen = rng.integers(48, size=(4000, 3))
+    X = (atoms[chosen] * rng.uniform(1, 3, (4000, 3, 1))).sum(1)
+    return (5 * X + 7).astype(np.float32), atoms
+
+
+@pytest.fixture
+def table():
+    """A table in which size, price and kind predict each other."""
+    rng = np.random.default_rng(0)
+    kind = rng.choice(["flat", "house", "farm"], 300)
+    size = np.select([kind == "flat", kind == "house"], [50, 150], 400) + rng.normal(0, 8, 300)
+    return pd.DataFrame(
+        {
+            "id": np.arange(300) + 1000,
+            "sold": pd.date_range("2020-01-01", periods=300).strftime("%Y-%m-%d"),
+            "size": size.round(1),
+            "kind": kind,
+            "price": (700 * size + rng.normal(0, 2000, 300)).round(),
+            "rooms": (size / 25).round().astype(int),
+            "note": [f"viewed by agent number {i}" for i in range(300)],
+        }
+    )
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Run a command in a scratch folder; check its status and return what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, status=0):
+        found = main(command.split())
+        out, err = capsys.readouterr()
+        assert found == status, err
+        if status == 2:
+            assert 1 <= len(err.splitlines()) <= 2
+            return err
+        return out
+
+    return run

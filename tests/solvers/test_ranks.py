@@ -1,0 +1,128 @@
+"""Real processes on loopback. Run as a script, this file is one of them."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from sklearn.datasets import load_digits
+
+import fewfire as ff
+from fewfire.cli import main
+from fewfire.errors import PeerLostError
+from fewfire.solvers.ranks import Ranks
+
+X, Y = load_digits().data * 3 - 1, load_digits().target
+SHARED = {"random_state": 0, "device": "cpu"}
+JOBS = {
+    "lbfgs": ff.SparseAutoencoder(hidden=16, weight_decay=0.01, **SHARED),
+    "soap": ff.Autoencoder(hidden=8, activation="linear", solver="soap", max_iter=30, **SHARED),
+    "topk": ff.SparseAutoencoder(hidden=128, k=8, sparsity="jumprelu", max_iter=20, **SHARED),
+    "stack": ff.StackedAutoencoder(
+        [ff.DenoisingAutoencoder(max_iter=2, early_stopping=True)], max_iter=2, **SHARED
+    ),
+}
+
+
+def objective_and_gradient(rows, ranks):
+    model = ff.SparseAutoencoder(hidden=9, precision="float64", **SHARED)
+    model._fit(rows, None, train=False)
+    network = model._network(torch.float64, torch.device("cpu"), training=True)
+    for parameter in network.parameters:
+        parameter.normal_(0, 0.1, generator=torch.Generator().manual_seed(0))
+    objective = model.recipe_.objective(network, model.scaling_)
+    objective.total = ranks.total
+    scaled = model.scaling_.encoder(torch.float64, network.device)(torch.tensor(rows))
+    result = objective.evaluate([objective.block(objective.feed(scaled, None))], len(X))
+    return torch.cat([part.flatten() for part in (result.terms, *result.gradients)]).numpy()
+
+
+def work(folder):
+    ranks = Ranks.join()
+    uneven = X[:300] if ranks.leads else X[300:]
+    results = {"gradient": objective_and_gradient(uneven, ranks)}
+    for name, model in JOBS.items():
+        results[name] = model.fit(uneven if name == "lbfgs" else X).transform(X).sum()
+        model.save(folder / name)
+    stream = ff.Autoencoder(hidden=16, max_iter=10, batch_size=64, **SHARED)
+    results["stream"] = stream.fit_stream(np.array_split(uneven, 3)).score(X)
+    results["one row"] = ff.DenoisingAutoencoder(max_iter=2, **SHARED).fit(X[:1]).transform(X).sum()
+    classifier = ff.AutoencoderClassifier(ff.Autoencoder(max_iter=5), max_iter=3, **SHARED)
+    results["classifier"] = classifier.fit(X, Y).score(X, Y)
+    assert (
+        main(
+            f"train {folder}/shards -o {folder}/cli --max-iter 2 --checkpoint {folder}/run".split()
+        )
+        == 0
+    )
+    np.savez(folder / f"rank{ranks.rank}.npz", **results)
+    if not ranks.leads:
+        os._exit(0)
+    with pytest.raises(PeerLostError):
+        JOBS["lbfgs"].fit(X)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    (folder / "shards").mkdir()
+    np.save(folder / "shards" / "only.npy", X)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
+    processes = [
+        subprocess.Popen(
+            [sys.executable, __file__, folder],
+            env={
+                **os.environ,
+                **group,
+                "RANK": str(rank),
+                "OMP_NUM_THREADS": "1",
+                "CUDA_VISIBLE_DEVICES": "",
+            },
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for rank in range(2)
+    ]
+    try:
+        printed = [process.communicate(timeout=150)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0, 0]  # The survivor saw the loss.
+    return folder, printed, [dict(np.load(folder / f"rank{rank}.npz")) for rank in range(2)]
+
+
+def test_uneven_shares_give_one_process_s_objective_and_gradient(run):
+    np.testing.assert_allclose(
+        run[2][0]["gradient"], objective_and_gradient(X, Ranks()), atol=1e-10, rtol=0
+    )
+
+
+def test_every_process_ends_with_the_same_model(run):
+    first, second = run[2]
+    assert all(np.array_equal(first[name], second[name]) for name in first)
+    assert first["stream"] > 0.6
+    assert first["classifier"] > 0.9
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("lbfgs", 0.005), ("soap", 0.005), ("topk", 0.05)])
+def test_whole_runs_end_where_one_process_does(run, name, tolerance):
+    alone = JOBS[name].fit(X).objective(X)
+    assert ff.load(run[0] / name).objective(X) == pytest.approx(alone, rel=tolerance)
+
+
+def test_the_command_trains_on_fewer_shards_than_processes_and_only_the_leader_prints(run):
+    folder, printed, _ = run
+    assert "1,797 rows" in printed[0]
+    assert printed[1] == ""
+    assert ff.load(folder / "cli").n_iter_ == 2
+
+
+if __name__ == "__main__":
+    work(Path(sys.argv[1]))
