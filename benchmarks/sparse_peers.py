@@ -8,6 +8,7 @@ import time
 import numpy as np
 import scipy.optimize
 import torch
+from threadpoolctl import ThreadpoolController
 
 ITERATIONS = 400
 
@@ -64,7 +65,14 @@ def with_scipy(X, hidden, target, weight, decay, seed):
     began = time.perf_counter()
     theta = np.concatenate([part.ravel() for part in start], dtype=np.float64)
     options = {"maxiter": ITERATIONS, "ftol": 0, "gtol": 0}
-    with np.errstate(all="ignore"):
+    # SciPy has its own copy of OpenBLAS, whose waiting threads would compete with NumPy's.
+    libraries = ThreadpoolController()
+    own = [
+        library.filepath
+        for library in libraries.lib_controllers
+        if "scipy.libs" in library.filepath
+    ]
+    with np.errstate(all="ignore"), libraries.select(filepath=own).limit(limits=1):
         result = scipy.optimize.minimize(cost, theta, jac=True, method="L-BFGS-B", options=options)
     return time.perf_counter() - began, unpack(result.x)
 

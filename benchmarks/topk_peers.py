@@ -98,4 +98,5 @@ def reconstruct(model, X):
 @torch.no_grad()
 def encode(model, X):
     for rows in torch.from_numpy(X).split(BATCH):
-        model.encode(rows)
+        model.encode(rows.to(model.sae.b_dec.device))
+    model.sae.b_dec.sum().item()

@@ -3,9 +3,12 @@
 import pytest
 import torch
 
+from fewfire.network.activations import Relu
+from fewfire.network.initial import random_autoencoder
 from fewfire.network.ordering import largest_in_rows, largest_overall
 from fewfire.network.products import product
 from fewfire.network.selection import TopK
+from fewfire.solvers.updates import DictionaryAdam
 
 
 def random(device, *shape):
@@ -14,7 +17,7 @@ def random(device, *shape):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
 @pytest.mark.parametrize(
-    ("width", "k"), [(4096, 16), (1000, 7), (97, 5), (8, 8), (64, 1), (3072, 32)]
+    ("width", "k"), [(4096, 16), (1000, 7), (97, 5), (8, 8), (64, 1), (24_576, 32)]
 )
 def test_two_stage_selection_is_exact(device, dtype, width, k):
     scores = random(device, 37, width).to(dtype)
@@ -46,3 +49,19 @@ def test_large_products_are_right_in_every_layout(device):
     for left in a, a.T.contiguous().T, torch.cat([a, a], 1)[:, :301]:
         for right in b, b.T.contiguous().T, torch.cat([b, b], 1)[:, :302]:
             torch.testing.assert_close(product(left, right, bias), expected, rtol=1e-4, atol=1e-3)
+
+
+def test_the_dictionary_s_step_is_torch_s_adam_then_normalising(device):
+    rule, like = TopK(2, random(device, 70)), random(device, 1)
+    network = random_autoencoder([30, 70], Relu(), rule, False, like, torch.Generator(device))
+    update = DictionaryAdam.for_rows(network, 5.0)
+    copies = [parameter.clone() for parameter in network.parameters]
+    groups = [{"params": [p], "lr": 0.01 * f} for p, f in zip(copies, update.factors, strict=True)]
+    oracle = torch.optim.Adam(groups, betas=update.betas)
+    for step in range(3):
+        for copy in copies:
+            copy.grad = random(device, *copy.shape).roll(step)
+        update.step(network, [copy.grad.clone() for copy in copies], like.new_tensor(0.01))
+        oracle.step()
+        copies[1] /= copies[1].norm(dim=1, keepdim=True)
+    torch.testing.assert_close(network.parameters, copies, rtol=1e-4, atol=1e-4)

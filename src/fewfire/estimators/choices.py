@@ -151,7 +151,7 @@ def recipe(
         _weight_decay(s, scaling),
         s.sparsity,
         float(s.sparsity_target),
-        _sparsity_weight(s, scaling),
+        _sparsity_weight(s, scaling, dictionary),
         s.noise,
         _noise_level(s, scaling),
     )
@@ -183,10 +183,11 @@ def _weight_decay(s: AutoencoderSettings, scaling: Scaling) -> float:
     return float(unless_auto(s.weight_decay, wanted))
 
 
-def _sparsity_weight(s: AutoencoderSettings, scaling: Scaling) -> float:
+def _sparsity_weight(s: AutoencoderSettings, scaling: Scaling, dictionary: bool) -> float:
     """The squared penalty's default has KL's curvature at the target; L1's is a soft threshold."""
     p = s.sparsity_target
-    defaults = {"kl": 3, "squared": 1.5 / (p * (1 - p)), "l1": 0.3 * _typical_spread(scaling)}
+    threshold = _typical_spread(scaling) * (0.04 * math.sqrt(scaling.width) if dictionary else 0.1)
+    defaults = {"kl": 3, "squared": 1.5 / (p * (1 - p)), "l1": threshold}
     return float(unless_auto(s.sparsity_weight, defaults.get(s.sparsity or "", 0)))
 
 

@@ -1,6 +1,6 @@
 """A softmax on an autoencoder's codes."""
 
-import os
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -20,7 +20,6 @@ from fewfire.estimators.autoencoder import Autoencoder, DenoisingAutoencoder
 from fewfire.estimators.base import is_frame
 from fewfire.estimators.choices import unless_auto
 from fewfire.estimators.coding import Encoder
-from fewfire.estimators.recipe import Recipe
 from fewfire.estimators.scaling import one_hot
 from fewfire.estimators.stacked import StackedAutoencoder
 from fewfire.estimators.stages import Stage, part, require_agreement
@@ -36,7 +35,8 @@ from fewfire.network.sparse import dense
 from fewfire.solvers.ranks import Ranks
 from fewfire.solvers.rows import Rows
 
-E = lambda k, d: type(d)(os.environ.get(k, d))
+#: By default, fine-tuning goes on until it has seen about this many rows.
+TUNING_ROWS = 600_000
 
 
 @dataclass
@@ -106,12 +106,7 @@ class AutoencoderClassifier(settings.ClassifierSettings, ClassifierMixin, Encode
     @staticmethod
     def default_encoder() -> Autoencoder:
         """Return the encoder that ``encoder=None`` stands for."""
-        return DenoisingAutoencoder(
-            hidden=E("H", 512),
-            noise=E("NZ", "gaussian"),
-            noise_level=E("NL", 0.5),
-            activation=E("ACT", "relu"),
-        )
+        return DenoisingAutoencoder(hidden=512, noise="gaussian", noise_level=0.5)
 
     def predict_proba(self, X: Any) -> Array:
         """Return each row's probability of each of ``classes_``."""
@@ -127,8 +122,13 @@ class AutoencoderClassifier(settings.ClassifierSettings, ClassifierMixin, Encode
         if y is None:
             raise FewfireError("The classifier requires y to be passed, but the target y is None.")
         y = column_or_1d(y, warn=True)
-        if any(label is None or label != label or label in (np.inf, -np.inf) for label in set(y.tolist())):
-            raise FewfireError("y contains NaN, None or infinity. Pass rows without a label as X_unlabeled.")
+        if any(
+            label is None or label != label or label in (np.inf, -np.inf)
+            for label in set(y.tolist())
+        ):
+            raise FewfireError(
+                "y contains NaN, None or infinity. Pass rows without a label as X_unlabeled."
+            )
         check_classification_targets(y)
         check_consistent_length(X, y)
         self.classes_, labels = np.unique(y, return_inverse=True)
@@ -179,17 +179,16 @@ class AutoencoderClassifier(settings.ClassifierSettings, ClassifierMixin, Encode
             encode = self.scaling_.encoder(run.dtype, run.device)
             rows = self._labelled_rows(run, matrix, labels, encode)
             network = self._network(run.dtype, run.device, training=True)
-            recipe = replace(
-                self.encoder_.recipe_, noise_level=self.encoder_.recipe_.noise_level * E("FN", 1.0)
-            )
-            if E("FD", 0.0):
-                recipe = Recipe(noise="dropout", noise_level=E("FD", 0.0))
-            feed = Classification(len(self.classes_), recipe.feed_for(self.scaling_, run.like))
+            # The encoder's noise goes on, which is worth most when labels are few.
+            recipe = self.encoder_.recipe_
+            level = recipe.noise_level * min(1, (1000 / len(labels)) ** 0.18)
+            features = replace(recipe, noise_level=level).feed_for(self.scaling_, run.like)
+            feed = Classification(len(self.classes_), features)
             objective = Objective(network, Softmax(), feed, self.weight_decay, dropout=self.dropout)
             objective = run.centred(objective, rows, n_trained=len(network.layers))
             plan = settings.AutoencoderSettings(
-                solver=E("FS", "soap"),
-                max_iter=self.max_iter,
+                solver="adam",
+                max_iter=unless_auto(self.max_iter, min(100, math.ceil(TUNING_ROWS / len(labels)))),
                 learning_rate=unless_auto(self.learning_rate, 2e-3),
                 early_stopping=self.early_stopping,
             )

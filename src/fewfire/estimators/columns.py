@@ -128,7 +128,7 @@ class Columns:
         parts = pd.DataFrame(matrix, columns=self.learnt, copy=False)
         for index in self.of_kind("category"):
             levels = pd.Series(self.columns[index].levels)
-            parts[index] = levels.take(parts[index].to_numpy(int)).array
+            parts[index] = levels.take(parts[index].to_numpy(int).clip(max=len(levels) - 1)).array
         if carried is None:
             parts = parts.sort_index(axis=1)
             return parts.set_axis([self.columns[index].name for index in parts.columns], axis=1)

@@ -130,7 +130,7 @@ class Run:
             hardware.require_memory(_lbfgs_bytes(job, source), self.device, "L-BFGS", remedy)
             self._round_if_faster(job, min(job.n_rows, job.block_size))
             # The larger the job, the more slowly its last digits come, and the less they are worth.
-            tol = min(1.5e-3, 5e-4 * (job.n_rows * network.n_weights / 3e7) ** 0.25)
+            tol = min(1.5e-3, 5e-4 * math.sqrt(job.n_rows * network.n_weights / 3e7))
             return Lbfgs(job, source, unless_auto(s.max_iter, 400), unless_auto(s.tol, tol))
         plan = _plan(job, method, s, dictionary, streams=isinstance(source, Stream))
         batch_bytes = plan.batch_size * sum(len(layer.bias) for layer in network.layers) * 16
@@ -181,6 +181,9 @@ def _plan(job: Job, method: str, s: AutoencoderSettings, dictionary: bool, strea
     else:
         rate = {"soap": 8e-3, "adam": 3e-3, "sgd": 0.02}[method]
         rate *= min(1, math.sqrt(batch_size / 250), math.sqrt(1000 / network.widest))
+        # Saturating units need large weights, which small steps take too long to reach.
+        if bounds := getattr(network.layers[0].activation, "bounds", None):
+            rate *= 6 / (bounds[1] - bounds[0]) ** 2
     scheduled = s.schedule == "auto"
     return Plan(
         method,

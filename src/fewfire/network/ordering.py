@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fewfire.network.acceleration import kernels_for
+
 _SAME_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -34,6 +36,8 @@ def largest_in_rows(scores: Tensor, k: int) -> Tensor:
 
     Only the ``k`` groups with the largest maxima can hold them, so most scores are read once.
     """
+    if (kernels := kernels_for(scores, torch.bfloat16)) and kernels.selects(scores, k):
+        return kernels.largest_in_rows(scores, k)
     n, width = scores.shape
     size = group_size(width, k)
     n_groups = width // size

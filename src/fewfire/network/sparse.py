@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from fewfire.network.acceleration import kernels_for
 from fewfire.network.ordering import ascending
 
 
@@ -47,7 +48,7 @@ class SparseCode:
             starts = _starts(units, self.shape[1])
             self.pattern.update(order=order, rows=self.rows[order], unit_starts=starts)
         order, rows, starts = (self.pattern[name] for name in ("order", "rows", "unit_starts"))
-        return weighted_sums(matrix, rows, starts, self.values.index_select(0, order))
+        return weighted_sums(matrix, rows, starts, self.values.index_select(0, order), uneven=True)
 
     def unit_totals(self) -> Tensor:
         """Return the sum of each column."""
@@ -55,14 +56,22 @@ class SparseCode:
 
     def sample_product(self, left: Tensor, right: Tensor) -> Self:
         """Return ``left @ right.T`` at this matrix's entries only."""
-        values = torch.ops.aten._embedding_bag_per_sample_weights_backward(
-            left.contiguous(), right.contiguous(), self.units, self.row_starts[:-1], self.rows, 0
-        )
+        left, right = left.contiguous(), right.contiguous()
+        if kernels := kernels_for(self.values, torch.float32):
+            values = kernels.sampled_products(left, right, self.units, self.row_starts)
+        else:
+            values = torch.ops.aten._embedding_bag_per_sample_weights_backward(
+                left, right, self.units, self.row_starts[:-1], self.rows, 0
+            )
         return self.with_values(values)
 
 
-def weighted_sums(table: Tensor, indices: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
+def weighted_sums(
+    table: Tensor, indices: Tensor, starts: Tensor, weights: Tensor, uneven: bool = False
+) -> Tensor:
     """Return, for each run from one start to the next, ``Σ weights[i] · table[indices[i]]``."""
+    if kernels := kernels_for(weights, torch.float32):
+        return kernels.weighted_sums(table.contiguous(), indices, starts, weights, uneven)
     return embedding_bag(
         indices,
         table.contiguous(),

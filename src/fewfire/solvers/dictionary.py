@@ -20,6 +20,11 @@ from fewfire.solvers.rows import Source
 PATIENCE = 300
 
 
+def normalise_decoder(network: Network) -> None:
+    decoder = network.layers[network.depth]
+    decoder.weight.div_(row_norms(decoder).clamp_(min=1e-12)[:, None])
+
+
 @dataclass
 class Dictionary:
     #: How often each unit has fired since the last revival.
@@ -27,13 +32,8 @@ class Dictionary:
 
     @classmethod
     def start(cls, network: Network) -> Self:
-        cls.normalise(network)
+        normalise_decoder(network)
         return cls(torch.zeros_like(network.layers[network.depth - 1].bias))
-
-    @staticmethod
-    def normalise(network: Network) -> None:
-        decoder = network.layers[network.depth]
-        decoder.weight.div_(row_norms(decoder).clamp_(min=1e-12)[:, None])
 
     @staticmethod
     def count(network: Network, trace: Trace, firings: Tensor) -> None:
@@ -95,7 +95,7 @@ def seed(objective: Objective, source: Source, generator: Generator, ranks: Rank
     # A little of the random start keeps apart the atoms of duplicate or all-zero rows.
     atoms = ranks.from_leader(atoms).add_(normalize(decoder.weight[:count], dim=1), alpha=0.05)
     decoder.weight[:count] = atoms
-    Dictionary.normalise(network)
+    normalise_decoder(network)
     if encoder.matrix is not decoder.matrix:
         encoder.weight.T.copy_(whitened(decoder.weight))
         # Similar atoms fire together and overshoot: scale the filters by the best factor.

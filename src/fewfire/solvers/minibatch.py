@@ -13,7 +13,7 @@ from fewfire.errors import DivergenceError
 from fewfire.network.network import Trace
 from fewfire.network.objective import TERMS, Evaluation
 from fewfire.network.sparse import dense
-from fewfire.solvers.dictionary import Dictionary
+from fewfire.solvers.dictionary import Dictionary, normalise_decoder
 from fewfire.solvers.graphs import Replayed
 from fewfire.solvers.job import Job
 from fewfire.solvers.rows import Source
@@ -70,6 +70,7 @@ class Minibatch:
         self._own_size = len(job.ranks.share(plan.batch_size))
         if n_own_rows is not None and job.n_rows:
             self._own_size = -(-min(plan.batch_size, job.n_rows) * n_own_rows // job.n_rows)
+        self._kept_sample: Tensor | None = None
         self._size = job.ranks.count(self._own_size)
         code_bias, penalty = network.layers[network.depth - 1].bias, job.objective.penalty
         self.state = MinibatchState(
@@ -188,8 +189,8 @@ class Minibatch:
         if state.dictionary:
             state.dictionary.count(network, result.trace, self._firings)
         state.update.step(network, result.gradients, self._rate)
-        if state.dictionary:
-            state.dictionary.normalise(network)
+        if state.dictionary and not isinstance(state.update, DictionaryAdam):
+            normalise_decoder(network)
 
     def _evaluate(
         self, rows: Tensor, n_rows: int, running_means: Tensor | None = None
@@ -200,7 +201,9 @@ class Minibatch:
 
     def _sample(self) -> Tensor:
         count = min(SAMPLE_ROWS, max(self.plan.batch_size, 2**22 // self.network.widest))
-        return self.source.sample(len(self.job.ranks.share(count)))
+        if self._streams or self._kept_sample is None:
+            self._kept_sample = self.source.sample(len(self.job.ranks.share(count)))
+        return self._kept_sample
 
     def _evaluate_sample(self) -> Evaluation:
         rows = self._sample()
