@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
+from timing import Results
 
 import fewfire as ff
 
@@ -40,3 +41,11 @@ def measure(make, X, seed):
     with warnings.catch_warnings(action="ignore"):
         filled = make(seed).fit_transform(np.where(hidden, np.nan, X))
     return time.perf_counter() - began, np.sqrt(np.mean((filled - X)[hidden] ** 2))
+
+
+def imputing(folder, seeds):
+    results = Results()
+    for seed in seeds:
+        for name, make in IMPUTERS.items():
+            results[name].append(np.mean([measure(make, X, seed) for _, X in tables(folder)], 0))
+    results.show("RMSE, in deviations")

@@ -47,3 +47,10 @@ def test_a_model_that_changes_nothing_leaves_any_image_as_it_is(
         coef[:], intercept[:] = np.eye(16), 0
     image = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     np.testing.assert_array_equal(ff.images.denoise(model, image, stride), image, strict=True)
+
+
+def test_varied_patches_keep_their_texture_at_every_brightness(patches):
+    varied = ff.images.vary_patches(patches, 0)
+    contrast = np.ptp(varied, (1, 2)) / np.ptp(patches, (1, 2)).clip(1e-9)
+    assert (varied.min(), varied.max()) == pytest.approx((0, 1), abs=0.01)
+    assert np.quantile(contrast, [0.1, 1]) == pytest.approx([0.55, 1], abs=0.05)

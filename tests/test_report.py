@@ -49,7 +49,8 @@ def test_the_gallery_draws_searches_and_sorts_in_a_browser(page, tmp_path):
       document.title = seen.join("|");
     })</script>"""
     Path("probe.html").write_text(page("--text note") + script)
-    flags = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update"
+    flags = "--headless --disable-gpu --no-first-run --disable-background-networking"
+    flags += " --disable-component-update"
     as_root = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = ["chromium", *flags.split(), *as_root, f"--user-data-dir={tmp_path}/profile"]
     command += ["--virtual-time-budget=2000", "--dump-dom", Path("probe.html").resolve().as_uri()]

@@ -53,6 +53,26 @@ def sample_patches(
     return random.permutation(np.concatenate(parts))
 
 
+def vary_patches(patches: Array, random_state: Any = None) -> Array:
+    """Turn, flip, invert, recolour and dim square patches in [0, 1] at random.
+
+    A denoiser that is trained on the result does better on pictures unlike its own.
+    """
+    random, n = check_random_state(random_state), len(patches)
+    varied = np.array(patches, np.float32)
+    for some in random.rand(3, n) < 0.5:
+        varied[some] = np.rot90(varied[some], axes=(1, 2))
+    some = random.rand(n) < 0.5
+    varied[some] = varied[some].swapaxes(1, 2)
+    if varied.ndim == 4:
+        varied = np.take_along_axis(varied, random.rand(n, 1, 1, 3).argsort(), 3)
+    values = varied.reshape(n, -1)
+    values *= random.choice([-1, 1], (n, 1)) * random.uniform(0.5, 1, (n, 1))
+    values -= values.min(1, keepdims=True)
+    values += random.rand(n, 1) * (1 - values.max(1, keepdims=True))
+    return values.clip(0, 1).reshape(varied.shape)
+
+
 def normalize_patches(patches: Array) -> Array:
     """Remove each patch's mean, clip at 3 standard deviations, and map to [0.1, 0.9]."""
     centred = patches - patches.mean(tuple(range(1, patches.ndim)), keepdims=True)
@@ -98,7 +118,7 @@ def denoise(model: Reconstructor, image: Array, stride: int | None = None) -> Ar
     """Restore an image of any size, as the mean of its overlapping patches' reconstructions.
 
     The result has the image's shape and type. A grey model restores each colour on its own, and
-    transparency is kept. Patches start every ``stride`` pixels: by default, a quarter of their size.
+    transparency is kept. Patches start every ``stride`` pixels: by default, a quarter patch.
     """
     model._fitted_weights()
     shape, image = picture_shape(model), np.asarray(image)
@@ -157,14 +177,16 @@ def _restore_tile(
     flat = patches.reshape(-1, height * width * channels)
     pieces = model.reconstruct(flat).reshape(patches.shape)
     total, weight = np.zeros(tile.shape, np.float32), np.zeros((*tile.shape[:2], 1), np.float32)
+    # A patch knows least about the pixels at its edge.
+    trust = np.outer(np.hanning(height + 4)[2:-2], np.hanning(width + 4)[2:-2]).tolist()
     for y in range(height):
         for x in range(width):
             cells = (
                 slice(y, y + stride * len(pieces), stride),
                 slice(x, x + stride * pieces.shape[1], stride),
             )
-            total[cells] += pieces[:, :, y, x]
-            weight[cells] += peak
+            total[cells] += trust[y][x] * pieces[:, :, y, x]
+            weight[cells] += trust[y][x] * peak
     inside = slice(above, above + len(rows)), slice(before, before + len(columns))
     mean = total[inside] / weight[inside]
     mean = mean.mean(2) if image.ndim == 2 else mean

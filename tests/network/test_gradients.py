@@ -47,6 +47,13 @@ def build(device, widths, activation, sparsity, tied, ending, categories=()):
     return Objective(network, loss, weight_decay=DECAY, penalty=penalty), inputs, targets
 
 
+def penalty(sparsity, activation, code, decoder):
+    q = ((code + 1) / 2 if activation == "tanh" else code).mean(0)
+    if sparsity == "kl":
+        return TARGET * (TARGET / q).log() + (1 - TARGET) * ((1 - TARGET) / (1 - q)).log()
+    return (q - TARGET) ** 2 if sparsity == "squared" else code.abs().mean(0) * decoder.norm(dim=1)
+
+
 def reference(network, inputs, activation, sparsity, loss_of):
     leaves = [parameter.clone().requires_grad_() for parameter in network.parameters]
     signal, value = inputs, DECAY / 2 * sum((m**2).sum() for m in leaves[: len(network.matrices)])
@@ -54,15 +61,7 @@ def reference(network, inputs, activation, sparsity, loss_of):
         matrix = leaves[network.slot(layer.matrix)]
         weight = matrix.T if layer.transposed else matrix
         if index == network.depth and sparsity in PENALTIES:
-            q = ((signal + 1) / 2 if activation == "tanh" else signal).mean(0)
-            penalty = {
-                "kl": lambda: (
-                    TARGET * (TARGET / q).log() + (1 - TARGET) * ((1 - TARGET) / (1 - q)).log()
-                ),  # noqa: B023
-                "squared": lambda: (q - TARGET) ** 2,  # noqa: B023
-                "l1": lambda: signal.abs().mean(0) * weight.norm(dim=1),  # noqa: B023
-            }[sparsity]()
-            value = value + WEIGHT * penalty.sum()
+            value = value + WEIGHT * penalty(sparsity, activation, signal, weight).sum()
         z = (signal - (0 if layer.centre is None else layer.centre)) @ weight
         z = z + leaves[network.slot(layer.bias)]
         if index == network.depth - 1 and sparsity in SELECTIONS:

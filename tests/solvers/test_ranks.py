@@ -19,7 +19,7 @@ from fewfire.solvers.ranks import Ranks
 X, Y = load_digits().data * 3 - 1, load_digits().target
 SHARED = {"random_state": 0, "device": "cpu"}
 JOBS = {
-    "lbfgs": ff.SparseAutoencoder(hidden=16, weight_decay=0.01, **SHARED),
+    "lbfgs": ff.SparseAutoencoder(hidden=16, weight_decay=0.01, tol=1e-5, **SHARED),
     "soap": ff.Autoencoder(hidden=8, activation="linear", solver="soap", max_iter=30, **SHARED),
     "topk": ff.SparseAutoencoder(hidden=128, k=8, sparsity="jumprelu", max_iter=20, **SHARED),
     "stack": ff.StackedAutoencoder(

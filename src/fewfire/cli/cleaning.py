@@ -1,4 +1,4 @@
-"""``fewfire outliers`` and ``impute``: train on a table, or use a saved model, and write it back."""
+"""``fewfire outliers`` and ``impute``: train or load a model, and write the table back."""
 
 from typing import Any
 
@@ -49,7 +49,7 @@ def outliers(task: Task, own: dict[str, Any]) -> None:
     flagged = scores > -model.offset_
     added = pd.DataFrame({"outlier_score": scores, "outlier": flagged.astype(int)})
     files.say(
-        f"Flagged {flagged.sum():,} of {len(scores):,} rows, whose score is above {-model.offset_:.3g}."
+        f"Flagged {flagged.sum():,} of {len(scores):,} rows, scoring over {-model.offset_:.3g}."
     )
     if not task.writes_table:
         task.write([added.to_numpy()])

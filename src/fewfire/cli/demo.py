@@ -1,4 +1,4 @@
-"""``fewfire demo``: edge detectors and a denoiser, from the two photographs that scikit-learn ships."""
+"""``fewfire demo``: edge detectors and a denoiser, from scikit-learn's two photographs."""
 
 import time
 from pathlib import Path

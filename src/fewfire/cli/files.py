@@ -57,7 +57,9 @@ def describe_columns(rows: Any, given: dict[str, Any]) -> None:
     from fewfire.estimators.columns import Columns, without_markers
     from fewfire.estimators.kinds import suspected_marker
 
-    options = {name: given.get(name) for name in ("ignore", "categorical", "missing")}
+    options: dict[str, Any] = {
+        name: given.get(name) for name in ("ignore", "categorical", "missing")
+    }
     columns = Columns.infer(rows, TableSettings(**options))
     print_facts(column_facts(columns))
     # A sample of a large table shows as much.
@@ -83,7 +85,8 @@ def describe_columns(rows: Any, given: dict[str, Any]) -> None:
             )
     for marker, names in markers.items():
         say(
-            f"Note: {marker:g} stands apart in {listing(names, 4)}: if it marks a gap, give --missing={marker:g}."
+            f"Note: {marker:g} stands apart in {listing(names, 4)}: "
+            f"if it marks a gap, give --missing={marker:g}."
         )
     for doubt in doubts[:5]:
         say(f"Note: column {doubt}")

@@ -37,7 +37,7 @@ def train(
     labels: str | None,
     patches: tuple[int, int] | int | None,
 ) -> None:
-    model = _model(network, tuning, stack, labels is not None)
+    _model(network, tuning, stack, None if labels is None else 0)  # Refuses bad flags at once.
     files.require_distinct(
         paths.output, paths.data, Path(labels) if labels and Path(labels).is_file() else None
     )
@@ -47,13 +47,16 @@ def train(
         if labels:
             raise FewfireError("--patch cannot be used with --labels, which label whole pictures.")
         rows = _patches(paths, *patches, network.get("random_state"))
+        if {"noise", "noise_level"} & set(network) and 0 <= rows.min() <= rows.max() <= 1:
+            rows = ff.images.vary_patches(rows, network.get("random_state") or 0)
     else:
         rows = files.rows_of(files.read(paths.data, paths.options))
     arguments: tuple[Any, ...] = (rows,)
     if labels is not None:
-        rows, arguments = _labelled(rows, labels, model)
-    encoder = getattr(model, "encoder", None) or model
-    files.describe_columns(rows, vars(getattr(encoder, "layers", [encoder])[0]))
+        network = dict(network)
+        rows, arguments = _labelled(rows, labels, network)
+    files.describe_columns(rows, network)
+    model = _model(network, tuning, stack, None if labels is None else len(arguments[1]))
     began = time.perf_counter()
     try:
         model.fit(*arguments, checkpoint=paths.checkpoint)
@@ -66,7 +69,8 @@ def train(
     say(f"Trained on {rows.shape[0]:,} rows in {seconds:.1f} s. Wrote {paths.output}.")
 
 
-def _model(network: Given, tuning: Given, stack: bool, classifies: bool) -> Any:
+def _model(network: Given, tuning: Given, stack: bool, n_labels: int | None) -> Any:
+    classifies = n_labels is not None
     running = {
         name: network[name] for name in ("device", "random_state", "verbose") if name in network
     }
@@ -75,7 +79,7 @@ def _model(network: Given, tuning: Given, stack: bool, classifies: bool) -> Any:
     if tuning and not (stack or classifies):
         raise FewfireError("--fine-tune and --no-fine-tune are for --stack or --labels.")
     if classifies and not (stack or {"sparsity", "noise"} & set(network)):
-        network = ff.AutoencoderClassifier.default_encoder().get_params() | network
+        network = ff.AutoencoderClassifier.default_encoder(n_labels or 0).get_params() | network
     # The penalty's own flags say plainly enough that a penalty is wanted, and likewise for noise.
     if "sparsity" not in network and {"sparsity_target", "sparsity_weight", "k"} & set(network):
         network = {"sparsity": "topk" if "k" in network else "kl", **network}
@@ -88,7 +92,7 @@ def _model(network: Given, tuning: Given, stack: bool, classifies: bool) -> Any:
             raise FewfireError("--stack needs the widths, such as --hidden 200,100.")
         inner = {k: v for k, v in network.items() if k not in ("ignore", "categorical", "missing")}
         layers = [
-            ff.Autoencoder(**(inner if index else network) | {"hidden": int(width)})
+            ff.Autoencoder(**inner if index else network).set_params(hidden=int(width))
             for index, width in enumerate(np.atleast_1d(network["hidden"]))
         ]
         model = ff.StackedAutoencoder(
@@ -106,7 +110,7 @@ def _patches(paths: Files, size: int, count: int, seed: int | None) -> Any:
     return ff.images.sample_patches(images, size, count, seed or 0)
 
 
-def _labelled(rows: Any, source: str, model: Any) -> tuple[Any, tuple[Any, ...]]:
+def _labelled(rows: Any, source: str, network: Given) -> tuple[Any, tuple[Any, ...]]:
     """Return the features, and the arguments of the classifier's fit."""
     from fewfire.estimators.columns import positions, without_markers
     from fewfire.io.labels import read_labels, split_labels
@@ -117,13 +121,12 @@ def _labelled(rows: Any, source: str, model: Any) -> tuple[Any, tuple[Any, ...]]
     elif not is_table:
         raise FewfireError(f"--labels names {source}, but there is no such file.")
     else:
-        first = getattr(model.encoder, "layers", [model.encoder])[0]
         (index,) = positions(rows, source, "--labels")
-        labels = without_markers(rows.iloc[:, [index]], first.missing or []).iloc[:, 0]
+        labels = without_markers(rows.iloc[:, [index]], network.get("missing") or []).iloc[:, 0]
         # Positions count the label column, which is about to go: name the columns instead.
         for flag in "ignore", "categorical":
-            chosen = [i for i in positions(rows, getattr(first, flag), flag) if i != index]
-            setattr(first, flag, [str(rows.columns[i]) for i in chosen] or None)
+            chosen = [i for i in positions(rows, network.get(flag), flag) if i != index]
+            network[flag] = [str(rows.columns[i]) for i in chosen] or None
         rows = rows.drop(columns=rows.columns[index])
     known, values = split_labels(labels)
     say(f"{known.sum():,} rows have a label, and {(~known).sum():,} do not.")

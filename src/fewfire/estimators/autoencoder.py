@@ -26,6 +26,7 @@ from fewfire.network.selection import SELECTIONS
 from fewfire.rules import COUNT
 from fewfire.solvers import dictionary
 from fewfire.solvers.minibatch import Minibatch
+from fewfire.solvers.ranks import Ranks
 from fewfire.solvers.rows import Rows, Source, Stream
 
 
@@ -53,7 +54,7 @@ class Autoencoder(settings.AutoencoderSettings, Reconstructor):
         The network sees ``(X - scaling_.offset) / scaling_.spread``.
     history_ : dict of lists
         The objective and its terms at each iteration or epoch.
-    n_iter_, solver_, hidden_, activation_, output_, k_, scale_, weight_decay_, sparsity_weight_, noise_level_
+    n_iter_, solver_, hidden_, activation_, output_, k_, scale_, weight_decay_, ...
         What was used, wherever the parameter may be "auto".
 
     Examples
@@ -168,7 +169,9 @@ class Autoencoder(settings.AutoencoderSettings, Reconstructor):
         """Take in the first data, and decide what its shape decides."""
         matrix = self._first_matrix(X, self)
         width = self._width(matrix)
-        self.activation_, self.hidden_ = choices.activation(self), choices.hidden(self, width)
+        ranks = Ranks.join()
+        self.activation_ = choices.activation(self)
+        self.hidden_ = choices.hidden(self, width, ranks.count(matrix.shape[0]) // ranks.size)
         self.k_ = choices.active_units(self, width, self.hidden_[-1])
         return matrix
 

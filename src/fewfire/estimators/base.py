@@ -38,7 +38,7 @@ def is_frame(X: Any) -> bool:
     return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
 
 
-class Model(settings.RunSettings, BaseEstimator):  # type: ignore[misc]
+class Model(settings.RunSettings, BaseEstimator):
     """An estimator around one network.
 
     Attributes
@@ -112,8 +112,7 @@ class Model(settings.RunSettings, BaseEstimator):  # type: ignore[misc]
             yield
         except BaseException as error:
             if isinstance(error, Exception) or not self.__sklearn_is_fitted__():
-                vars(self).clear()
-                vars(self).update(before)
+                self.__dict__ = before
             raise
 
     def _first_matrix(self, X: Any, table: settings.TableSettings) -> Matrix:
@@ -152,7 +151,7 @@ class Model(settings.RunSettings, BaseEstimator):  # type: ignore[misc]
             X = X.detach()
             X = X if X.is_cuda or X.dtype == torch.bfloat16 else X.numpy()
         if isinstance(X, np.ma.MaskedArray):
-            X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
+            X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
         if getattr(X, "ndim", 0) > 2:
             X = X.reshape(len(X), int(np.prod(X.shape[1:])))
         is_array = type(X) in (np.ndarray, np.memmap) and X.dtype.kind in "biuf"
@@ -242,7 +241,8 @@ def _require_rows(shape: tuple[int, ...]) -> None:
     for count, what in zip(shape, ("sample(s)", "feature(s)"), strict=True):
         if not count:
             raise FewfireError(
-                f"The data is empty: 0 {what} (shape={tuple(shape)}) while a minimum of 1 is required."
+                f"The data is empty: 0 {what} (shape={tuple(shape)}) "
+                "while a minimum of 1 is required."
             )
 
 

@@ -84,11 +84,13 @@ def activation(s: AutoencoderSettings) -> str:
     return "sigmoid" if s.sparsity in TARGETED else "relu" if s.sparsity or s.noise else "elu"
 
 
-def hidden(s: AutoencoderSettings, width: int) -> list[int]:
+def hidden(s: AutoencoderSettings, width: int, n_rows: int) -> list[int]:
     if not isinstance(s.hidden, str):
         return [int(size) for size in np.atleast_1d(s.hidden)]
     if s.sparsity in SELECTIONS:
         return [max(min(max(8 * width, 64), 16_384), 4 * unless_auto(s.k, 1))]
+    if s.noise and not s.sparsity and n_rows >= 50_000 and 32 <= width <= 512:
+        return [256, 256]
     if s.sparsity or s.noise:
         return [min(max(2 * width, 32), 256)]
     return [min(-(-width // 2), 128)]
@@ -170,6 +172,8 @@ def _output(
         return "sigmoid"
     bounded = scaling.within_unit_range and (range_is_final or scaling.method == "pixels")
     squashes = bounded and not dictionary and activation(s) != "linear"
+    # A sigmoid suits ink on a blank ground, but makes it hard to pass a photograph's greys through.
+    squashes = squashes and (not s.noise or bool(s.sparsity) or scaling.zeros > 0.25)
     return str(unless_auto(s.output, "sigmoid" if squashes else "linear"))
 
 
@@ -186,7 +190,7 @@ def _weight_decay(s: AutoencoderSettings, scaling: Scaling) -> float:
 def _sparsity_weight(s: AutoencoderSettings, scaling: Scaling, dictionary: bool) -> float:
     """The squared penalty's default has KL's curvature at the target; L1's is a soft threshold."""
     p = s.sparsity_target
-    threshold = _typical_spread(scaling) * (0.04 * math.sqrt(scaling.width) if dictionary else 0.1)
+    threshold = _typical_spread(scaling) * (0.04 * math.sqrt(scaling.width) if dictionary else 0.07)
     defaults = {"kl": 3, "squared": 1.5 / (p * (1 - p)), "l1": threshold}
     return float(unless_auto(s.sparsity_weight, defaults.get(s.sparsity or "", 0)))
 

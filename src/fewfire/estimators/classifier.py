@@ -36,7 +36,11 @@ from fewfire.solvers.ranks import Ranks
 from fewfire.solvers.rows import Rows
 
 #: By default, fine-tuning goes on until it has seen about this many rows.
-TUNING_ROWS = 600_000
+TUNING_ROWS = 450_000
+#: Labelled rows up to this many values are joined to their labels once, not batch by batch.
+JOINED_VALUES = 64_000_000
+#: With this many labels, the default encoder gains little from more than one epoch.
+MANY_LABELS = 20_000
 
 
 @dataclass
@@ -86,7 +90,7 @@ class AutoencoderClassifier(settings.ClassifierSettings, ClassifierMixin, Encode
         """Learn the labels ``y`` of ``X``; pretraining also uses the rows ``X_unlabeled``."""
         with self._fitting():
             labels = self._labels(X, y)
-            self.encoder_ = encoder = self._encoder()
+            self.encoder_ = encoder = self._encoder(len(labels))
             frozen = encoder.__sklearn_is_fitted__()
             rows = X if frozen or X_unlabeled is None else _joined(X, X_unlabeled)
             stage = Stage.of(checkpoint, self, lambda: [encoder._intake(rows), labels[:, None]])
@@ -97,16 +101,17 @@ class AutoencoderClassifier(settings.ClassifierSettings, ClassifierMixin, Encode
                 if encoder.__sklearn_is_fitted__():
                     self._fit_softmax(X, labels, None, max_iter=5)
                 raise
-            del rows
+            rows = None  # The joined copy can be large.
             self._fit_softmax(X, labels, part(stage, "softmax"))
             if self.fine_tune:
                 self._tune(self._matrix(X), labels, part(stage, "whole"))
         return self
 
     @staticmethod
-    def default_encoder() -> Autoencoder:
+    def default_encoder(n_labels: int = 0) -> Autoencoder:
         """Return the encoder that ``encoder=None`` stands for."""
-        return DenoisingAutoencoder(hidden=512, noise="gaussian", noise_level=0.5)
+        epochs = 1 if n_labels >= MANY_LABELS else "auto"
+        return DenoisingAutoencoder(hidden=512, noise_level=0.5, max_iter=epochs)
 
     def predict_proba(self, X: Any) -> Array:
         """Return each row's probability of each of ``classes_``."""
@@ -137,10 +142,10 @@ class AutoencoderClassifier(settings.ClassifierSettings, ClassifierMixin, Encode
             raise FewfireError("y has only 1 class; a classifier needs at least 2.")
         return labels
 
-    def _encoder(self) -> Autoencoder | StackedAutoencoder:
+    def _encoder(self, n_labels: int) -> Autoencoder | StackedAutoencoder:
         frozen = isinstance(self.encoder, FrozenEstimator)
         given = self.encoder.estimator if frozen else self.encoder
-        given = self.default_encoder() if given is None else given
+        given = self.default_encoder(n_labels) if given is None else given
         if not isinstance(given, Autoencoder | StackedAutoencoder):
             raise FewfireError(f"encoder must be an autoencoder or a stack of them, not {given!r}.")
         if frozen:
@@ -195,7 +200,8 @@ class AutoencoderClassifier(settings.ClassifierSettings, ClassifierMixin, Encode
             self._train(run.loop(objective, rows, plan, "Fine-tuning"), rows, is_double(matrix))
 
     def _labelled_rows(self, run: Run, matrix: Matrix, labels: Array, encode: Any) -> Rows:
-        rows = run.rows(Labelled(matrix, labels))
+        joined = Labelled(matrix, labels)
+        rows = run.rows(joined[:] if math.prod(joined.shape) <= JOINED_VALUES else joined)
         rows.prepare = lambda block: torch.cat(
             [encode(block[:, :-1]), one_hot(block[:, -1:].to(run.dtype), len(self.classes_))], 1
         )

@@ -142,7 +142,7 @@ class Columns:
         return parts.sort_index(axis=1).set_axis(carried.columns, axis=1).set_axis(carried.index)
 
     def fill(self, frame: pd.DataFrame, matrix: Array, gaps: Array) -> pd.DataFrame:
-        """Return a copy of ``frame`` that takes from ``matrix`` just the cells marked in ``gaps``."""
+        """Return a copy of ``frame`` that takes just the cells ``gaps`` from ``matrix``."""
         result, guesses = frame.copy(), self.decode(matrix, frame)
         for place in np.flatnonzero(gaps.any(0)):
             index = self.learnt[place]
@@ -168,7 +168,7 @@ def _category(name: Hashable, cells: pd.Series) -> Column:
     levels = dict(zip(spellings[::-1], counts.index.tolist()[::-1], strict=True))
     counts = counts.groupby(spellings).sum().sort_values(ascending=False, kind="stable")
     common = counts[counts >= min(5, counts.iloc[0], max(len(cells) / 50, 1))].head(MAX_LEVELS)
-    shares = [*common, counts.sum() - common.sum()] / counts.sum()
+    shares = np.append(common, counts.sum() - common.sum()) / counts.sum()
     kept = [levels[spelling] for spelling in common.index]
     kept = [level if isinstance(level, str | int | float) else str(level) for level in kept]
     return Column(name, "category", kept, shares.tolist())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from typing import Any
 
 import psutil
@@ -60,9 +61,20 @@ def require_room_for_weights(n_weights: int, n_bytes: int, device: torch.device)
     require_memory(needed, device, job, "Reduce hidden.")
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """Allocate and free one large block, without touching it.
+
+    glibc hands freed blocks of a few megabytes back to the system until it has seen a larger one.
+    Faulting them in again at every step can take as long as the step's arithmetic.
+    """
+    torch.empty(30_000_000, dtype=torch.uint8, device=CPU)
+
+
 @contextmanager
 def computing_on(device: torch.device) -> Iterator[None]:
     """Shut out the caller's autocast, and explain a GPU's running out of memory."""
+    _keep_freed_memory()
     casting = torch.is_autocast_enabled(device.type)
     try:
         with (

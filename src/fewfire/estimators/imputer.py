@@ -87,7 +87,7 @@ class AutoencoderImputer(settings.ImputerSettings, OneToOneFeatureMixin, Transfo
         return self
 
     def transform(self, X: Any) -> Any:
-        """Return a copy of ``X`` with its gaps filled; ids, dates and free text stay as they are."""
+        """Return a copy of ``X`` with its gaps filled; ids, dates and free text are left."""
         job = self._inference(X)
         scaling, like = self.scaling_, job.network.layers[0].bias
         mean, low, high = (

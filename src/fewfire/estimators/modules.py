@@ -61,7 +61,7 @@ def _modules(layers: list[LayerWeights]) -> list[nn.Module]:
     modules: list[nn.Module] = []
     for layer in layers:
         # Built on no device, so that no random numbers are drawn from torch's global generator.
-        linear = nn.Linear(*layer.coef.shape, device="meta")
+        linear = nn.Linear(len(layer.coef), len(layer.intercept), device="meta")
         linear.weight = nn.Parameter(torch.tensor(layer.coef.T.copy()))
         linear.bias = nn.Parameter(torch.tensor(layer.intercept))
         if layer.thresholds is None:

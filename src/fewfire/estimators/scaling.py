@@ -117,6 +117,8 @@ class Scaling:
     #: The variance of the scaled numbers, summed over columns.
     variance: float
     has_gaps: bool
+    #: The share of the numbers that are 0.
+    zeros: float = 0.0
 
     @classmethod
     def fit(cls, method: str | None, moments: Moments, shares: list[Array], peak: int = 1) -> Self:
@@ -144,6 +146,7 @@ class Scaling:
             np.concatenate([(m.high - offset) / spread, np.ones_like(frequencies)]),
             float((m.variance / spread**2).sum()),
             bool(moments.gaps.any()),
+            float(m.zeros.sum() / max(m.count.sum(), 1)),
         )
 
     @property

@@ -88,5 +88,5 @@ def _settings_of(value: Any, prefix: str = "") -> dict[str, str]:
 def _checksum(blocks: Iterable[Tensor]) -> int:
     total = 0
     for block in blocks:
-        total = zlib.crc32(block.cpu().contiguous().view(-1).view(torch.uint8).numpy(), total)
+        total = zlib.crc32(block.cpu().contiguous().view(-1).view(torch.uint8).numpy().data, total)
     return total

@@ -13,7 +13,7 @@ from fewfire.io.matrices import Matrix
 
 
 def template(owner: Model, given: Any, **preferences: Any) -> Autoencoder:
-    """Return a copy of the autoencoder that ``owner`` was given, with preferences for its "auto"s."""
+    """Return a copy of the autoencoder ``given``, with preferences for its "auto"s."""
     if not isinstance(given, Autoencoder | None):
         raise FewfireError(f"autoencoder must be an Autoencoder, not {given!r}.")
     seed = check_random_state(owner.random_state).randint(2**31)

@@ -1,4 +1,4 @@
-"""From an objective and rows to a trained network: choosing, setting up and running a solver."""
+"""From an objective and rows to a trained network: setting up and running a solver."""
 
 import math
 from dataclasses import replace
@@ -11,18 +11,18 @@ from torch import Generator
 from fewfire.errors import FewfireError
 from fewfire.estimators import hardware
 from fewfire.estimators.choices import unless_auto
+from fewfire.estimators.planning import lbfgs_bytes, method_for, plan_for
 from fewfire.estimators.stages import Stage, own_rows
-from fewfire.io.matrices import Matrix, is_on_disk
+from fewfire.io.matrices import Matrix
 from fewfire.network import initial
-from fewfire.network.activations import Relu
 from fewfire.network.objective import Objective
 from fewfire.network.products import has_fast_bfloat16
 from fewfire.settings import AutoencoderSettings, RunSettings
 from fewfire.solvers.checkpoint import Checkpoint
 from fewfire.solvers.job import Job, Solver
-from fewfire.solvers.lbfgs import MEMORY, Lbfgs
+from fewfire.solvers.lbfgs import Lbfgs
 from fewfire.solvers.loop import Loop, Stopping
-from fewfire.solvers.minibatch import Minibatch, Plan
+from fewfire.solvers.minibatch import Minibatch
 from fewfire.solvers.ranks import Ranks
 from fewfire.solvers.rows import Rows, Source, Stream
 
@@ -82,7 +82,7 @@ class Run:
         count = min(2048, max(128, 2**23 // objective.network.widest))
         rows = source.sample(len(self.ranks.share(count)))
         sample = objective.feed(rows, self.generator())
-        initial.centre(objective, sample, self.ranks.count(len(rows)), n_trained)
+        initial.centre(objective, sample, self.ranks.count(len(rows)), self.generator(), n_trained)
         return objective
 
     def loop(
@@ -123,74 +123,25 @@ class Run:
         self, job: Job, source: Rows | Stream, s: AutoencoderSettings, dictionary: bool
     ) -> Solver:
         network = job.objective.network
-        method = unless_auto(s.solver, None) or _method(job, source, s, dictionary)
+        method = unless_auto(s.solver, None) or method_for(job, source, s, dictionary)
         if method == "lbfgs":
-            assert isinstance(source, Rows) and job.n_rows
+            assert isinstance(source, Rows)
+            assert job.n_rows
             remedy = "Use solver='soap', which holds one batch at a time."
-            hardware.require_memory(_lbfgs_bytes(job, source), self.device, "L-BFGS", remedy)
-            self._round_if_faster(job, min(job.n_rows, job.block_size))
+            hardware.require_memory(lbfgs_bytes(job, source), self.device, "L-BFGS", remedy)
+            self._round_if_faster(job, source, min(job.n_rows, job.block_size))
             # The larger the job, the more slowly its last digits come, and the less they are worth.
-            tol = min(1.5e-3, 5e-4 * math.sqrt(job.n_rows * network.n_weights / 3e7))
+            tol = min(1e-3, 2e-5 + 1.1e-3 * (job.n_rows * network.n_weights / 3e7) ** 0.8)
             return Lbfgs(job, source, unless_auto(s.max_iter, 400), unless_auto(s.tol, tol))
-        plan = _plan(job, method, s, dictionary, streams=isinstance(source, Stream))
+        plan = plan_for(job, method, s, dictionary, streams=isinstance(source, Stream))
         batch_bytes = plan.batch_size * sum(len(layer.bias) for layer in network.layers) * 16
         hardware.require_memory(batch_bytes, self.device, "A batch", "Reduce batch_size.")
-        self._round_if_faster(job, plan.batch_size)
+        self._round_if_faster(job, source, plan.batch_size)
         return Minibatch(job, source, len(source) if isinstance(source, Rows) else None, plan)
 
-    def _round_if_faster(self, job: Job, n_rows: int) -> None:
+    def _round_if_faster(self, job: Job, source: Source, n_rows: int) -> None:
         network = job.objective.network
         large = n_rows * network.n_weights >= ROUNDING_WORTHY * len(network.layers)
-        if self.precision == "auto" and large and has_fast_bfloat16(self.device):
+        gains = self.precision == "auto" and large and has_fast_bfloat16(self.device)
+        if gains and not job.may_be_almost_exact(source):
             network.precision = torch.bfloat16
-
-
-def _lbfgs_bytes(job: Job, rows: Rows) -> int:
-    network = job.objective.network
-    values = 2 * len(rows) * len(network.layers[0].weight) + (2 * MEMORY + 12) * network.n_weights
-    return values * network.dtype.itemsize
-
-
-def _method(job: Job, source: Rows | Stream, s: AutoencoderSettings, dictionary: bool) -> str:
-    """L-BFGS where the objective is smooth and all rows are affordable; otherwise minibatches."""
-    objective, network = job.objective, job.objective.network
-    if dictionary:
-        return "adam"
-    if not isinstance(source, Rows) or is_on_disk(source.matrix) or not job.n_rows:
-        return "soap"
-    kinked = (
-        any(isinstance(layer.activation, Relu) for layer in network.layers) or s.sparsity == "l1"
-    )
-    random = s.noise or objective.dropout or network.selecting
-    asks_for_batches = s.batch_size != "auto" or s.learning_rate != "auto"
-    limit = 5e10 if objective.penalty else 1e10
-    large = job.n_rows * max(network.n_weights, 50_000) > limit or _lbfgs_bytes(job, source) > 2e9
-    large = job.ranks.count(large) > 0
-    return "soap" if kinked or random or asks_for_batches or large or network.depth > 1 else "lbfgs"
-
-
-def _plan(job: Job, method: str, s: AutoencoderSettings, dictionary: bool, streams: bool) -> Plan:
-    network, n_rows = job.objective.network, job.n_rows
-    largest = 1024 if (n_rows or 0) > (1_000_000 if dictionary else 200_000) else 512
-    batch_size = unless_auto(s.batch_size, min(largest, max(64, (n_rows or 10**9) // 16)))
-    batch_size = min(batch_size, n_rows or batch_size)
-    n_steps = 1700 if dictionary else 1200 if method == "soap" else 3000
-    epochs = 1 if streams else min(200, math.ceil(n_steps / math.ceil((n_rows or 1) / batch_size)))
-    if dictionary:
-        rate = min(6e-3, 3e-3 * math.sqrt(8 * batch_size / network.widest))
-    else:
-        rate = {"soap": 8e-3, "adam": 3e-3, "sgd": 0.02}[method]
-        rate *= min(1, math.sqrt(batch_size / 250), math.sqrt(1000 / network.widest))
-        # Saturating units need large weights, which small steps take too long to reach.
-        if bounds := getattr(network.layers[0].activation, "bounds", None):
-            rate *= 6 / (bounds[1] - bounds[0]) ** 2
-    scheduled = s.schedule == "auto"
-    return Plan(
-        method,
-        int(batch_size),
-        float(unless_auto(s.learning_rate, rate)),
-        int(unless_auto(s.max_iter, epochs)),
-        scheduled,
-        scheduled,
-        dictionary,
-    )

@@ -13,8 +13,8 @@ from fewfire.network.layers import Layer, SelectingLayer
 from fewfire.network.objective import Objective
 from fewfire.network.selection import SELECTIONS, Threshold
 
-_NAMES = {type(part): name for name, part in ACTIVATIONS.items()}
-_NAMES |= {part: name for name, part in SELECTIONS.items()}  # type: ignore[misc]
+_NAMES: dict[type, str] = {type(part): name for name, part in ACTIVATIONS.items()}
+_NAMES |= {part: name for name, part in SELECTIONS.items()}
 
 
 @dataclass

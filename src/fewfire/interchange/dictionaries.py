@@ -1,4 +1,4 @@
-"""The folders of SAELens and of sparsify, which hold ``f((x − b_dec) W_enc + b_enc) W_dec + b_dec``."""
+"""SAELens's and sparsify's folders: ``f((x − b_dec) W_enc + b_enc) W_dec + b_dec``."""
 
 import json
 from contextlib import ExitStack

@@ -1,5 +1,6 @@
 """Any model as an ONNX graph from float32 rows ``x`` in the user's units, with NaN for a gap."""
 
+import itertools
 import json
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,7 @@ class Graph:
     def columns(self, rows: str, sizes: list[int]) -> list[str]:
         """Cut rows into the block of numbers, if there is one, and a block for each category."""
         edges = np.cumsum([0, self.scaling.n_numbers, *sizes]).tolist()
-        return [self("Slice", rows, [a], [b], [1]) for a, b in zip(edges, edges[1:], strict=False)]
+        return [self("Slice", rows, [a], [b], [1]) for a, b in itertools.pairwise(edges)]
 
     def number(self, condition: str) -> str:
         return str(self("Cast", condition, to=TensorProto.FLOAT))

@@ -28,7 +28,7 @@ def read_labels(path: Path, n_rows: int) -> pd.Series:
 
 
 def split_labels(labels: pd.Series) -> tuple[Any, Any]:
-    """Return which rows have a label, and those labels. Gaps turn whole numbers into floats; undo that."""
+    """Return which rows have a label, and those labels. Whole numbers stay whole."""
     known = (labels.notna() & (labels.astype(str).str.strip() != "")).to_numpy()
     if not known.any():
         raise FewfireError("Every label is blank.")

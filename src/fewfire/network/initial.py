@@ -59,7 +59,9 @@ def random_autoencoder(
     return Network(encoder + decoder, len(encoder))
 
 
-def centre(objective: Objective, sample: Examples, n_rows: int, n_trained: int = 0) -> None:
+def centre(
+    objective: Objective, sample: Examples, n_rows: int, generator: Generator, n_trained: int = 0
+) -> None:
     """Centre each layer on its mean input, for a sample of ``n_rows`` over all processes.
 
     The first ``n_trained`` layers keep their function. The others start at rest: the code at
@@ -77,8 +79,7 @@ def centre(objective: Objective, sample: Examples, n_rows: int, n_trained: int =
         if index >= n_trained:
             layer.bias.zero_()
             if index == 0 and isinstance(signal, Tensor) and layer not in network.selecting:
-                outputs = product(dense(layer.operand(signal)), layer.weight)
-                _match_spread(network, float(mean(outputs.square_()).mean().sqrt()))
+                _fit_first_layer(objective, dense(layer.operand(signal)), n_rows, generator)
             if index == network.depth - 1 and objective.penalty:
                 layer.bias.copy_(objective.penalty.resting_bias(layer.bias))
         if layer is not network.layers[-1]:
@@ -87,15 +88,23 @@ def centre(objective: Objective, sample: Examples, n_rows: int, n_trained: int =
             layer.bias.copy_(objective.loss.inverse(mean(sample.targets)))
 
 
-def _match_spread(network: Network, spread: float) -> None:
-    """Rescale the first layer, whose pre-activations have standard deviation ``spread``.
+def _fit_first_layer(objective: Objective, rows: Tensor, n_rows: int, generator: Generator) -> None:
+    """Suit the first layer's random weights to its centred inputs.
 
-    Bounded units learn fastest when they already use their curved range. Others are only kept
-    from starting huge on unscaled data.
+    Bounded units learn fastest from random mixtures of the rows, strong enough to use their curved
+    range. Other units are only kept from starting huge on unscaled data.
     """
-    first, last = network.layers[0], network.layers[-1]
+    layers = objective.network.layers
+    first, last = layers[0], layers[-1]
     bounds = getattr(first.activation, "bounds", None)
-    factor = (1 / (bounds[1] - bounds[0]) if bounds else min(spread, 2.0)) / spread if spread else 1
-    first.matrix.mul_(min(factor, 10))
-    if bounds and last.matrix is not first.matrix and len(network.layers) == 2 * network.depth:
-        last.matrix.mul_(min(max(factor, 1), 10))
+    if bounds:
+        shares = rows.new_empty(len(rows), len(first.bias)).uniform_(-1, 1, generator=generator)
+        (mixtures,) = objective.total([product(rows.T, shares)])
+        first.matrix.mul_(0.1).add_(torch.nn.functional.normalize(mixtures, dim=0))
+    (squares,) = objective.total([product(rows, first.weight).square_().sum()])
+    spread = math.sqrt(float(squares) / (n_rows * len(first.bias)))
+    if 0 < spread < math.inf:
+        wanted = 1 / (bounds[1] - bounds[0]) if bounds else min(spread, 2.0)
+        first.matrix.mul_(min(wanted / spread, 10))
+    if bounds and last.matrix is not first.matrix and last.weight.shape == first.weight.T.shape:
+        last.weight.copy_(first.weight.T)

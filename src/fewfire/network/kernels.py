@@ -11,7 +11,6 @@ from torch import Tensor
 SEGMENT = 64
 #: Selection's first stage reduces a row to this many maxima, each over stretches of 8 columns.
 GROUPS = 512
-BLOCK, TILE, WARPS, SW = 256, 1024, 1, 2
 
 
 @triton.jit
@@ -60,10 +59,10 @@ def weighted_sums(
     if uneven := uneven and len(indices) >= 2 * SEGMENT:
         edges = torch.arange(0, len(indices) + 1, SEGMENT, device=table.device)
         partials = weighted_sums(table, indices, edges, weights, uneven=False)
-    block = min(BLOCK, triton.next_power_of_2(size))
+    block = min(256, triton.next_power_of_2(size))
     _weighted_sums[n_runs, triton.cdiv(size, block)](
         table, indices, starts, weights, partials, out, size,
-        SEGMENT * uneven, min(64, TILE // block), block, num_warps=WARPS,
+        SEGMENT * uneven, min(64, 1024 // block), block, num_warps=2,
     )  # fmt: skip
     return out
 
@@ -145,7 +144,7 @@ def largest_in_rows(scores: Tensor, k: int) -> Tensor:
         triton.next_power_of_2(k),
         GROUPS,
         size,
-        num_warps=SW,
+        num_warps=2,
     )
     return out
 

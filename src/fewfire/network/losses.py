@@ -21,7 +21,7 @@ class Loss(ABC):
     def evaluate(
         self, logits: Tensor, targets: Tensor, weights: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """Return the loss and its derivative by the logits. A cell's weight is 1, or 0 to omit it."""
+        """Return the loss and its derivative by the logits. A weight of 0 omits a cell."""
 
     @abstractmethod
     def probe(self, logits: Tensor, signs: Tensor) -> Tensor:

@@ -106,7 +106,8 @@ class Network:
             activation, output = self.layers[index - 1].activation, trace.outputs[index - 1]
             error = activation.backward(output, upstream)  # type: ignore[arg-type]
             if isinstance(activation, JumpRelu):
-                assert isinstance(output, SparseCode) and isinstance(error, SparseCode)
+                assert isinstance(output, SparseCode)
+                assert isinstance(error, SparseCode)
                 steer = activation.threshold_gradient(output, error, max(len(output), 1))
                 gradients[id(activation.thresholds)] = steer
         return [gradients[id(parameter)] for parameter in self.parameters]

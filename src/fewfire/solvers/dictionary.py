@@ -84,6 +84,7 @@ def seed(objective: Objective, source: Source, generator: Generator, ranks: Rank
         torch.randperm(len(rows), generator=generator, device=rows.device)
     ]
     sample = rows[:2048]
+    assert encoder.centre is not None
     basis = Basis.of(sample, 64, ranks)
     (squares,) = ranks.total([basis.rotate(sample, 1).square_().sum(0)])
     factors = (squares / squares.mean().clamp(min=1e-30) + 0.05) ** -0.25

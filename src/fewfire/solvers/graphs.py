@@ -1,6 +1,8 @@
 """Replaying a training step as a CUDA graph, which removes the cost of launching its kernels."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Generator, Tensor
@@ -12,32 +14,44 @@ EAGER_CALLS = 2
 class Replayed:
     """Calls ``step(rows)``, which must change state only in place and never wait for the GPU."""
 
-    def __init__(self, step: Callable[[Tensor], None], generator: Generator) -> None:
-        self.step, self.generator = step, generator
+    def __init__(self, generator: Generator) -> None:
+        self.generator = generator
         self._graph: torch.cuda.CUDAGraph | None = None
         self._n_calls = 0
 
-    def __call__(self, rows: Tensor) -> None:
+    def __call__(self, step: Callable[[Tensor], None], rows: Tensor) -> None:
         self._n_calls += 1
         if self._n_calls <= EAGER_CALLS:
-            self.step(rows)
+            step(rows)
             return
         if self._graph is None:
             self._rows = torch.empty_like(rows)
-            self._graph = self._capture()
+            self._graph = self._capture(step)
         self._rows.copy_(rows)
         self._graph.replay()
 
-    def _capture(self) -> torch.cuda.CUDAGraph:
+    def _capture(self, step: Callable[[Tensor], None]) -> torch.cuda.CUDAGraph:
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self._rows.device)
         graph.register_generator_state(self.generator)
         stream.wait_stream(torch.cuda.current_stream(self._rows.device))
         # torch.cuda.graph would also collect garbage and empty the cache, which takes longer
         # than many fits. The thread that reads ahead may pin memory meanwhile.
-        with torch.cuda.stream(stream):
+        with torch.cuda.stream(stream), _without_collection():
             graph.capture_begin(capture_error_mode="thread_local")
             try:
-                self.step(self._rows)
+                step(self._rows)
             finally:
                 graph.capture_end()
         return graph
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Collecting an earlier graph in the middle of a capture would spoil it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

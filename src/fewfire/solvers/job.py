@@ -7,9 +7,12 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from fewfire.network.feeds import Reconstruction
 from fewfire.network.objective import Objective
+from fewfire.network.sparse import dense
+from fewfire.solvers.basis import Basis
 from fewfire.solvers.ranks import Ranks
-from fewfire.solvers.rows import Rows
+from fewfire.solvers.rows import Rows, Source
 
 # Rounding to bfloat16 is given up once it changes the objective by this share.
 ROUNDING_LIMIT = 4e-4
@@ -52,11 +55,32 @@ class Job:
             objective.evaluate(blocks, self.ranks.count(len(rows)), gradient=False).terms[0]
         )
 
+    def may_be_almost_exact(self, source: Source) -> bool:
+        """Whether nothing but the code's width limits the fit, and PCA of that width loses little.
+
+        Such a fit would reach the floor of bfloat16 within a few iterations.
+        """
+        objective, network = self.objective, self.objective.network
+        plain = isinstance(objective.feed, Reconstruction) and not objective.feed.noise
+        if not plain or objective.penalty or network.selecting:
+            return False
+        width = min(len(layer.bias) for layer in network.layers)
+        rows = objective.feed(
+            source.sample(len(self.ranks.share(max(512, 4 * width)))), None
+        ).inputs
+        if width >= rows.shape[1]:
+            return True
+        rows = dense(network.layers[0].operand(rows))
+        basis = Basis.of(rows, width, self.ranks)
+        (squares,) = self.ranks.total([basis.rotate(rows, 1).square_().sum(0)])
+        return bool(squares[width:].sum() <= 0.005 * squares.sum())
+
     def rounding_is_harmless(self, rows: Tensor) -> bool:
         """Whether the reduced precision and the full one agree on these rows' objective."""
         objective, network = self.objective, self.objective.network
         reduced, n_rows, values = network.precision, self.ranks.count(len(rows)), []
-        for network.precision in network.dtype, reduced:
+        for precision in network.dtype, reduced:
+            network.precision = precision
             block = objective.block(objective.feed(rows, self.reseeded()))
             values.append(objective.evaluate([block], n_rows, gradient=False).terms[:3].sum())
         return bool(torch.isclose(values[1], values[0], rtol=ROUNDING_LIMIT, atol=0))

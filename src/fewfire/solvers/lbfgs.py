@@ -84,11 +84,11 @@ class Lbfgs:
         state.n_iter += 1
         state.values.append(sum(self._terms[:3]))
         settled = self._share(self.n_iter - 1) == 1 and self._gain() < self.tol
-        if state.rounded and (settled or not moved or self.n_iter % (2 * WINDOW) == 0):
-            # Rounding can stall the search, or feign convergence.
-            if not moved or not job.rounding_is_harmless(self._sample):
-                state.rounded, state.values, state.order = False, [], []
-                return self._terms
+        # Rounding can stall the search, or feign convergence.
+        due = state.rounded and (settled or not moved or self.n_iter % (2 * WINDOW) == 0)
+        if due and not (moved and job.rounding_is_harmless(self._sample)):
+            state.rounded, state.values, state.order = False, [], []
+            return self._terms
         state.converged = settled or (not moved and self._share(self.n_iter - 1) == 1)
         if self._share() != self._share(self.n_iter - 1):
             state.values.clear()

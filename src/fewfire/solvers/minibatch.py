@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fewfire.errors import DivergenceError
+from fewfire.network.losses import Softmax
 from fewfire.network.network import Trace
 from fewfire.network.objective import TERMS, Evaluation
 from fewfire.network.sparse import dense
@@ -86,7 +87,7 @@ class Minibatch:
         self._rate = torch.zeros((), dtype=torch.float32, device=network.device)
         self._terms, self._firings = code_bias.new_zeros(len(TERMS)), torch.zeros_like(code_bias)
         self._batches: Iterator[Tensor] | None = None
-        self._take_step = self._stepper()
+        self._replayed = self._new_graph()
 
     @property
     def n_iter(self) -> int:
@@ -112,7 +113,7 @@ class Minibatch:
         state, job = self.state, self.job
         if not state.rounded and self.network.precision != self.network.dtype:
             self.network.precision = self.network.dtype
-            self._take_step = self._stepper()
+            self._replayed = self._new_graph()
         if self._batches is None:
             self._batches = self._epoch()
         if state.first_value is None:
@@ -123,7 +124,10 @@ class Minibatch:
             if state.update.is_stale(state.step):
                 self._refresh()
             self._rate.fill_(self._scheduled_rate())
-            self._take_step(rows)
+            if self._replayed:
+                self._replayed(self._step, rows)
+            else:
+                self._step(rows)
             state.step += 1
             n_steps += 1
         self._review(before, n_steps)
@@ -131,7 +135,9 @@ class Minibatch:
         if n_steps < length or (state.position == self._steps_per_epoch and not self._streams):
             state.epoch, state.position, self._batches = state.epoch + 1, 0, None
             state.epoch_terms = [0.0] * len(TERMS)
-            state.rounded = state.rounded and job.rounding_is_harmless(self._sample())
+            # A classifier's loss nears zero, so rounding looks large in it, yet changes no label.
+            if state.rounded and not isinstance(job.objective.loss, Softmax):
+                state.rounded = job.rounding_is_harmless(self._sample())
         return means
 
     def _update_rule(self) -> Sgd:
@@ -177,10 +183,9 @@ class Minibatch:
             factor = min(factor, UNENDING_RATE)
         return plan.learning_rate * factor / 4**state.n_recoveries
 
-    def _stepper(self) -> Callable[[Tensor], None]:
-        if self.network.device.type == "cuda" and self.job.ranks.size == 1:
-            return Replayed(self._step, self.job.generator)
-        return self._step
+    def _new_graph(self) -> Replayed | None:
+        alone_on_gpu = self.network.device.type == "cuda" and self.job.ranks.size == 1
+        return Replayed(self.job.generator) if alone_on_gpu else None
 
     def _step(self, rows: Tensor) -> None:
         network, state = self.network, self.state

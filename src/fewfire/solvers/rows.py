@@ -156,7 +156,8 @@ class Stream:
         unread, self._unread = self._unread, None
         if unread:
             yield from self._shuffled(size, seed)
-        for index, self.window in enumerate(unread or self._windows(), 1):
+        for index, window in enumerate(unread or self._windows(), 1):
+            self.window = window
             yield from self._shuffled(size, seed + index)
 
     def _shuffled(self, size: int, seed: int) -> Iterator[Tensor]:

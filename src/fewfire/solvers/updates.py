@@ -163,7 +163,7 @@ class DictionaryAdam(Adam):
 
     @classmethod
     def for_rows(cls, network: Network, row_norm: float) -> Self:
-        """A step on a unit's filter moves it in proportion to the rows' norm; so must its bias's."""
+        """A filter's step moves its unit in proportion to the rows' norm; so must its bias's."""
         rule = cls.start(network)
         encoder, decoder = network.layers[network.depth - 1 : network.depth + 1]
         special = {id(decoder.matrix): 2.0, id(encoder.matrix): 1.0, id(encoder.bias): 2 * row_norm}

@@ -1,1 +1,1 @@
-"""Tables as people save them. Cells are read as text, so that they can be written back unchanged."""
+"""Tables as people save them. Cells are read as text, to be written back unchanged."""

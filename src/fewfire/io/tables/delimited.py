@@ -154,7 +154,7 @@ def _body(
             f"line {n_skipped + text.count(chr(10), 0, found.start()) + 1}" if found else "a line"
         )
         raise FewfireError(
-            f"{line} has {row.actual_columns} cells where the table has {width}: {row.text[:60]!r}. "
+            f"{line} has {row.actual_columns} cells, not {width}: {row.text[:60]!r}. "
             "Correct it, or give --separator or --skip-lines"
         ) from None
     if body.count('"') % 2 and any(

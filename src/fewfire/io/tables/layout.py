@@ -91,7 +91,7 @@ def is_header(first: Record, rest: list[Record]) -> bool:
 
 
 def _numbers_are_names(top: Any, below: Any) -> bool | None:
-    """Judge a first row of numbers, which may be years, wavelengths or 0, 1, 2. None if in doubt."""
+    """Judge a first row of numbers, such as years, wavelengths or 0, 1, 2. None if in doubt."""
     steps = np.diff(top)
     if not ((steps > 0).all() or (steps < 0).all()):
         return False
@@ -100,12 +100,12 @@ def _numbers_are_names(top: Any, below: Any) -> bool | None:
     like_names = even and (counts or len(top) >= 4)
     rounder = np.ma.mean((top % 1 == 0) & ((below % 1 != 0).mean(0) > 0.5)) > 0.5
     apart = np.ma.mean(abs(top - below.mean(0)) > 6 * below.std(0)) > 0.5
-    others_are_ordered = (np.sign(np.diff(below)) == np.sign(steps[0])).all(1).mean() > 0.2
-    if like_names and (apart and (rounder or len(below) > 5) or rounder and not others_are_ordered):
+    usual = (np.sign(np.diff(below)) == np.sign(steps[0])).all(1).mean() > 0.2
+    if like_names and ((apart and (rounder or len(below) > 5)) or (rounder and not usual)):
         return True
     if like_names and rounder:
         return None
-    return None if not others_are_ordered and len(top) >= (4 if even else 8) else False
+    return None if not usual and len(top) >= (4 if even else 8) else False
 
 
 def _has_words_over_numbers(first: Record, rest: list[Record]) -> bool:

@@ -90,7 +90,7 @@ def _as_numbers(column: Text) -> Any:
 
 
 def _digits(column: Text) -> Text | None:
-    """Return a mostly numeric column's numbers without signs of currency or spacing; words are null."""
+    """Return a mostly numeric column's numbers without currency or spacing; words are null."""
     is_number = pc.match_substring_regex(column, f"^{LIKE_A_NUMBER}$")
     if not (pc.mean(is_number).as_py() or 0) >= 0.5:
         return None

@@ -16,7 +16,7 @@ SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_575, 16_384, 32_767
 
 
 def write_delimited(path: Path, parts: Iterable[Table]) -> None:
-    """Write in the separator and decimal mark of the source, where a spreadsheet would know them."""
+    """Keep the source's separator and decimal mark, where a spreadsheet would know them."""
     with path.open("wb") as file:
         for index, table in enumerate(parts):
             separator = (

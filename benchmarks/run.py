@@ -1,0 +1,48 @@
+"""The CPU benchmarks: python benchmarks/run.py DATA [JOB ...]. By default, the first four."""
+
+import os
+
+# Settings that hold OpenBLAS to an older kernel would handicap the NumPy peers.
+os.environ.pop("OPENBLAS_CORETYPE", None)
+os.environ.pop("OPENBLAS_L2_SIZE", None)
+os.environ["SPARSIFY_DISABLE_TRITON"] = "1"
+
+import denoising_peers
+import inputs
+import jobs
+import sparse_peers
+from cleaning import outliers, pictures
+from corners import fits, inference, table
+from imputing import imputing
+from scale import memory, ranks, shards
+from timing import main
+
+LBFGS_PEERS = {
+    "SciPy L-BFGS-B": sparse_peers.with_scipy,
+    "torch.optim.LBFGS": sparse_peers.with_torch,
+    "optax.lbfgs": sparse_peers.with_optax,
+}
+
+
+def patches(folder, seeds):
+    jobs.sparse_job(inputs.patches, jobs.PATCHES, LBFGS_PEERS, seeds)
+
+
+def digits(folder, seeds):
+    X = inputs.mnist(folder)[:10_000]
+    jobs.sparse_job(lambda seed: X, jobs.DIGITS, LBFGS_PEERS, seeds)
+
+
+def denoising(folder, seeds):
+    peers = {"PyTorch": denoising_peers.with_torch, "Keras": denoising_peers.with_keras}
+    jobs.denoising_job(folder, peers, seeds)
+
+
+def topk(folder, seeds):
+    jobs.topk_job(folder, seeds)
+
+
+if __name__ == "__main__":
+    others = [outliers, imputing, pictures, memory, shards, ranks, fits, inference, table]
+    default = ["patches", "digits", "denoising", "topk"]
+    main([patches, digits, denoising, topk, *others], __doc__, default)
