@@ -138,7 +138,7 @@ def test_any_form_of_array_just_works(digits, form):
 @pytest.mark.parametrize("kind", [ff.Autoencoder, ff.SparseAutoencoder, ff.DenoisingAutoencoder])
 @pytest.mark.parametrize("X", [np.array([[3.0, -2, 8]]), np.full((20, 3), 7.0)])
 def test_one_row_or_constant_columns_are_reconstructed(kind, X):
-    np.testing.assert_allclose(kind(random_state=0).fit(X).reconstruct(X), X, atol=0.2)
+    np.testing.assert_allclose(kind(random_state=0).fit(X).reconstruct(X), X, atol=0.05)
 
 
 def test_missing_cells_are_not_trained_on_as_zeros_or_means():
@@ -250,3 +250,11 @@ def test_any_job_ends_finite_or_in_our_own_error(seed):
         return
     assert np.isfinite(model.reconstruct(X)).all()
     assert np.isfinite([model.objective(X), model.score(X)]).all()
+
+
+def test_fitting_works_while_the_caller_handles_an_error(digits):
+    try:
+        ff.load("no such model")
+    except FileNotFoundError:
+        model = ff.Autoencoder(max_iter=2).fit(digits)
+    assert model.n_iter_ == 2

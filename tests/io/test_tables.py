@@ -53,6 +53,7 @@ FORMS = {
         rows=[["", *row, "", ""] for row in (NAMES, ROWS[0], [""] * 4, *ROWS[1:])]
     )
     + "\n\n",
+    "a row of totals": text() + "Total,4.5,65,\n",
     "padded cells": text(" , "),
     "NA": text().replace(",,", ",NA,"),
     "trailing separators": text(rows=[NAMES, *([*row, ""] for row in ROWS)]),

@@ -1,12 +1,16 @@
 import errno
+import os
 import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import fewfire as ff
-from fewfire.solvers import loop
+from fewfire.solvers import checkpoint, loop
 
 SMALL = {"hidden": 12, "max_iter": 8}
 MODELS = {
@@ -87,3 +91,34 @@ def test_the_command_says_where_an_interrupted_run_is(cli, digits, interrupt):
     assert "carry on from run" in said
     assert Path("m.st").read_text() == "an earlier model"
     assert ff.load("m.interrupted.st").n_iter_ == 3
+
+
+def kill_repeatedly(folder):
+    """Fork before torch has started any thread, so that no run waits for the imports."""
+    checkpoint.INTERVAL = 0
+    X = np.random.default_rng(0).random((400, 30))
+    model = ff.DenoisingAutoencoder(max_iter=150, device="cpu", random_state=0)
+    for delay in np.random.default_rng(0).uniform(0.01, 0.06, 50):
+        if not (child := os.fork()):
+            try:
+                model.fit(X, checkpoint=folder)
+                while True:
+                    model.save(folder / "saved")
+            finally:
+                os._exit(1)
+        time.sleep(delay)
+        os.kill(child, signal.SIGKILL)
+        assert os.waitpid(child, 0)[1] == signal.SIGKILL  # It had opened what the last one left.
+        assert not (folder / "saved").exists() or ff.load(folder / "saved").n_iter_ == 150
+    np.testing.assert_equal(model.fit(X, checkpoint=folder).coefs_, model.fit(X).coefs_)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_fifty_kills_at_random_moments_lose_nothing(tmp_path):
+    alone = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run([sys.executable, __file__, tmp_path], env=os.environ | alone, check=True)
+    assert (tmp_path / "model.safetensors").exists()
+
+
+if __name__ == "__main__":
+    kill_repeatedly(Path(sys.argv[1]))

@@ -1,5 +1,6 @@
 """The command line: it parses, calls the library and prints."""
 
+import io
 import os
 import signal
 import sys
@@ -15,6 +16,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     import typer
 
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A narrow code page must not fail a finished job.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():

@@ -17,10 +17,11 @@ def run(folder: Path) -> None:
     photographs = [photo.mean(2) / 255 for photo in load_sample_images().images]
     patches = ff.images.sample_patches(photographs, 8, 10_000, random_state=0)
 
-    began = time.perf_counter()
     edges = ff.SparseAutoencoder(
         hidden=25, sparsity_target=0.01, sparsity_weight=3, weight_decay=1e-4, random_state=0
-    ).fit(ff.images.normalize_patches(patches))
+    )
+    began = time.perf_counter()
+    edges.fit(ff.images.normalize_patches(patches))
     print(f"Learnt 25 units from 10,000 patches of 8 × 8 in {time.perf_counter() - began:.1f} s.")
     edges.save(folder / "edges.safetensors")
     figure = Figure(figsize=(4, 4), layout="constrained")

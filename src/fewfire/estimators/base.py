@@ -205,13 +205,18 @@ class Model(settings.RunSettings, BaseEstimator):
 
     def _train(self, loop: Loop, source: Source, double: bool) -> None:
         """Run a loop, and keep its network even if the run is interrupted."""
+
+        def keep() -> None:
+            self._keep(loop.solver.job.objective, source, double)
+            self.history_, self.n_iter_ = loop.record.history, loop.solver.n_iter
+            self.solver_ = loop.solver.method
+
         try:
             loop.run()
-        finally:
-            if not isinstance(sys.exception(), Exception):
-                self._keep(loop.solver.job.objective, source, double)
-                self.history_, self.n_iter_ = loop.record.history, loop.solver.n_iter
-                self.solver_ = loop.solver.method
+        except (KeyboardInterrupt, SystemExit):
+            keep()
+            raise
+        keep()
 
     def _keep(self, objective: Objective, source: Source, double: bool) -> None:
         network = objective.network

@@ -178,7 +178,9 @@ def _output(
 
 
 def _typical_spread(scaling: Scaling) -> float:
-    return math.sqrt(scaling.variance / scaling.n_numbers) if scaling.variance else 0.5
+    if scaling.category_sizes and not scaling.variance:
+        return 0.5
+    return math.sqrt(scaling.variance / scaling.n_numbers)
 
 
 def _weight_decay(s: AutoencoderSettings, scaling: Scaling) -> float:

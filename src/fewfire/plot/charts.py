@@ -38,7 +38,7 @@ def history(model: Any, *, ax: Axes | None = None) -> Axes:
     )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if curves:
-        ax.legend(frameon=False)
+        ax.legend(loc="upper right", fontsize="small", framealpha=0.9)
     return ax
 
 
@@ -62,6 +62,7 @@ def activity(model: Any, metrics: Any, ax: Axes) -> Axes:
         target = recipe.sparsity_target if recipe.sparsity in ("kl", "squared") else None
         ax.hist(means, 60, range=(min(0, means.min()), max(means.max(), 2 * (target or 1e-9))))
         ax.set_xlabel("mean activation")
+        ax.xaxis.set_major_locator(MaxNLocator(5))
     if target:
         ax.axvline(target, color="black", linestyle="--", label="target")
         ax.legend(frameon=False)

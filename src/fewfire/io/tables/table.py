@@ -1,5 +1,6 @@
 """A table's values, together with the text that they were read from."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -13,6 +14,9 @@ from fewfire.errors import FewfireError
 from fewfire.io.tables.layout import is_header
 from fewfire.io.tables.numbers import Text, parse_columns
 from fewfire.settings import ReadOptions
+
+
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 @dataclass
@@ -60,6 +64,15 @@ class Table:
         if not used.all() and not keep_empty_rows:
             notes.append(f"Left out {(~used).sum()} empty row(s).")
             columns = [pc.filter(column, pa.array(used)) for column in columns]
+        last = [cell for column in columns[:3] if (cell := column[-1].as_py().strip())]
+        if (
+            len(columns) > 1
+            and last
+            and _TOTAL.fullmatch(last[0])
+            and _is_unique(last[0], columns[:3])
+        ):
+            notes.append(f"Left out the last row, {last[0]!r}.")
+            columns = [column[:-1] for column in columns]
         if options.transpose:
             columns, names = _transposed(columns, names, options.header)
         labels = _unique(names) if names else list(range(len(columns)))
@@ -110,6 +123,10 @@ def spelt(cells: pd.Series, decimal: str) -> Text:
 
 def _filled(column: Text) -> Any:
     return pc.not_equal(pc.utf8_trim_whitespace(column), "").to_numpy(zero_copy_only=False)
+
+
+def _is_unique(cell: str, columns: list[Text]) -> bool:
+    return sum(pc.sum(pc.equal(column, cell)).as_py() for column in columns) <= 1
 
 
 def _unique(names: list[str]) -> list[Any]:

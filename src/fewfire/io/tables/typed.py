@@ -1,6 +1,7 @@
 """Tables whose files know their cells' types: workbooks and Parquet."""
 
 import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,15 @@ def read_workbook(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Ta
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+        with CalamineWorkbook.from_path(path) as book:
             if options.variable and options.variable not in book.sheet_names:
                 raise FewfireError(f"its sheets are {book.sheet_names}, not {options.variable!r}")
             wanted = [options.variable] if options.variable else book.sheet_names
-            sheets = [sheet for sheet in map(book.get_sheet_by_name, wanted) if sheet.height]
+            sheets = [
+                sheet
+                for sheet in map(partial(book.get_sheet_by_name, load_merged_cells=False), wanted)
+                if sheet.height
+            ]
     except CalamineError as error:
         raise ValueError(error) from None
     grid = sheets[0].to_python(skip_empty_area=False)[options.skip_lines :] if sheets else []
