@@ -22,9 +22,9 @@ class Results(defaultdict):
     def show(self, quality):
         medians = {name: np.median(runs, 0) for name, runs in self.items()}
         ours = next(taken for name, (taken, _) in medians.items() if name.startswith("fewfire"))
-        print(f"{'':34}{'seconds':>9}{quality:>22}{'× fewfire':>11}")
+        print(f"{'':34}{'seconds':>9}{quality:>25}{'× fewfire':>11}")
         for name, (taken, value) in medians.items():
-            print(f"{name:34}{taken:9.3f}{value:22.5f}{taken / ours:11.1f}", flush=True)
+            print(f"{name:34}{taken:9.3f}{value:25.5f}{taken / ours:11.1f}", flush=True)
 
 
 def main(jobs, description, default=None):

@@ -114,3 +114,9 @@ def test_a_change_in_a_column_that_was_constant_is_noticed(value):
     X[:, -1] = 1.1 * value + 0.001
     assert (detector.predict(X) == -1).all()
     assert (detector.explain(X).argmax(1) == 13).all()
+
+
+def test_a_wild_cell_is_blamed_whichever_column_it_is_in():
+    X = load_wine().data
+    detector = ff.AutoencoderDetector(random_state=0).fit(X)
+    assert detector.explain(X[:13] + 20 * np.diag(X.std(0))).argmax(1).tolist() == list(range(13))

@@ -196,7 +196,10 @@ class Model(settings.RunSettings, BaseEstimator):
         wanted = self.device if str(self.device) == "auto" or torch.cuda.is_available() else "cpu"
         device = hardware.choose_device(wanted, matrix, work)
         dtype = torch.float64 if is_double(matrix) else torch.float32
-        return Inference(self._network(dtype, device), matrix, self.scaling_)
+        network = self._network(dtype, device)
+        for layer in network.selecting if matrix.shape[0] > 2048 else ():
+            layer.matrix = layer.matrix.contiguous()  # Else it is transposed again for each block.
+        return Inference(network, matrix, self.scaling_)
 
     def _network(self, dtype: torch.dtype, device: torch.device, training: bool = False) -> Network:
         return Network(

@@ -17,6 +17,7 @@ from fewfire.estimators import hardware
 from fewfire.estimators.autoencoder import Autoencoder
 from fewfire.estimators.base import Model
 from fewfire.estimators.choices import unless_auto
+from fewfire.estimators.inference import Inference
 from fewfire.estimators.templates import take_in_standardised, template
 from fewfire.estimators.training import Run
 from fewfire.estimators.weights import LayerWeights
@@ -29,6 +30,8 @@ STEPS, BATCH = 300, 256
 MEMBERS = ((0.8, 0.2), (0.3, 0.0))
 #: The say of the distance from the mean, then of each autoencoder.
 VOTES = (0.2, 0.4, 1.0)
+#: Standard deviations from the mean beyond which a cell is wild.
+WILD = 6
 
 
 @settings.documented
@@ -151,9 +154,7 @@ class AutoencoderDetector(settings.DetectorSettings, OutlierMixin, Model):
     def _errors_of(self, member: Autoencoder | None, matrix: Matrix) -> Array:
         if member:
             job = member._inference_on(matrix)
-            return job.map(
-                lambda rows: self.scaling_.cell_errors(rows, member._restored(job, rows))
-            )
+            return job.map(lambda rows: self._from_member(member, job, rows))
         rows = Rows(
             matrix,
             range(matrix.shape[0]),
@@ -166,6 +167,16 @@ class AutoencoderDetector(settings.DetectorSettings, OutlierMixin, Model):
         mean = torch.from_numpy(self.scaling_.mean.copy()).to(rows)
         return self.scaling_.cell_errors(rows, mean.expand_as(rows).clone())
 
+    def _from_member(self, member: Autoencoder, job: Inference, rows: Tensor) -> Tensor:
+        low, high = (torch.from_numpy(limit).to(rows) for limit in self._input_limits)
+        return self.scaling_.cell_errors(rows, member._restored(job, rows.clamp(low, high)))
+
+    @property
+    def _input_limits(self) -> tuple[Array, Array]:
+        """A wild cell is tamed on its way in, or the network would spread its error to others."""
+        reach = WILD if self.scaling_.method == "standard" else np.inf
+        return self.scaling_.low.clip(min=-reach), self.scaling_.high.clip(max=reach)
+
     def _scores(self, matrix: Matrix) -> Array:
         return -self._blame(matrix, lambda cells: cells.nansum(1))
 
@@ -176,7 +187,7 @@ class AutoencoderDetector(settings.DetectorSettings, OutlierMixin, Model):
         def blame(rows: Tensor) -> Tensor:
             cells = self._from_mean(rows).mul_(weights[0])
             for member, job, weight in zip(self.autoencoders_, jobs, weights[1:], strict=True):
-                cells.addcmul_(self.scaling_.cell_errors(rows, member._restored(job, rows)), weight)
+                cells.addcmul_(self._from_member(member, job, rows), weight)
             return summarise(cells / cells.isnan().logical_not_().sum(1, keepdim=True))
 
         return jobs[0].map(blame)

@@ -31,7 +31,9 @@ class Inference:
 
     def _slices(self) -> Iterator[Matrix]:
         on_cpu = self.network.device.type == "cpu"
-        size = max(256, (2**21 if on_cpu else 2**26) // self.network.widest)
+        # A wide selecting layer is all product, and each product packs the weights afresh.
+        values = 2**26 if not on_cpu else 7_000_000 if self.network.selecting else 2**21
+        size = max(256, values // self.network.widest)
         return (self.matrix[start : start + size] for start in range(0, self.n_rows, size))
 
     def blocks(self) -> Iterator[Tensor]:

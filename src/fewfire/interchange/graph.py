@@ -110,9 +110,11 @@ def _outputs(graph: Graph, model: Any) -> dict[str, str]:
 
 def _score(graph: Graph, model: Any, filled: str, gaps: str) -> str:
     scaling, members = model.scaling_, model.autoencoders_
+    low, high = model._input_limits
+    tamed = graph("Min", graph("Max", filled, low), high)
     guesses = [
         scaling.mean,
-        *(graph.predicted(graph.layers(filled, m.weights_), m.output_) for m in members),
+        *(graph.predicted(graph.layers(tamed, m.weights_), m.output_) for m in members),
     ]
     known = graph.number(graph("Not", gaps))
     halves = np.where(scaling.sources < scaling.n_numbers, 1, 0.5)

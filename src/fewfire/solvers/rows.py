@@ -13,10 +13,10 @@ from torch import Tensor
 
 from fewfire.io.matrices import Array, Matrix, as_tensor, is_on_disk, is_resident
 
-# Data that is not resident is shuffled a window at a time. From disk, a window is about a
+# Data that is not resident is shuffled a window at a time. From disk, a window is about four
 # thousand runs of adjacent rows, drawn from all over the data.
 WINDOW_VALUES = 16_000_000
-RUN_VALUES = 16_000
+RUN_VALUES = 4_000
 
 
 class Source(Protocol):
