@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,13 +23,14 @@ def read_picture(path: Path) -> Array:
 
     is_jpeg = path.suffix.lower() in (".jpg", ".jpeg")
     mode = cv2.IMREAD_ANYCOLOR if is_jpeg else cv2.IMREAD_UNCHANGED
-    level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    logging: Any = getattr(cv2.utils, "logging", cv2)  # Where OpenCV 5 and OpenCV 4 keep it.
+    level = logging.setLogLevel(0)
     try:
         picture = cv2.imdecode(np.fromfile(path, np.uint8), mode)
     except cv2.error:
         picture = None
     finally:
-        cv2.utils.logging.setLogLevel(level)
+        logging.setLogLevel(level)
     if picture is None:
         raise FewfireError(f"{path} is not a whole picture, or has more than 2**30 pixels.")
     return _swapped(picture)

@@ -15,7 +15,6 @@ from fewfire.io.tables.layout import is_header
 from fewfire.io.tables.numbers import Text, parse_columns
 from fewfire.settings import ReadOptions
 
-
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
