@@ -59,6 +59,10 @@ def work(folder):
         )
         == 0
     )
+    for _ in "first", "resumed":
+        resumable = ff.Autoencoder(max_iter=3, **SHARED).fit(X, checkpoint=folder / "again")
+        assert results.setdefault("resumed", resumable.score(X)) == resumable.score(X)
+        ranks.count(1)  # The leader has finished saving.
     np.savez(folder / f"rank{ranks.rank}.npz", **results)
     if not ranks.leads:
         os._exit(0)

@@ -48,4 +48,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _say(line: str) -> None:
     rank = os.environ.get("RANK", "0")
-    print(line if rank == "0" else f"Rank {rank}: {line}", file=sys.stderr)
+    sys.stderr.write(f"{line}\n" if rank == "0" else f"Rank {rank}: {line}\n")

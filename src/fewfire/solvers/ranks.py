@@ -49,7 +49,7 @@ class Ranks:
         return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
     def count(self, number: int) -> int:
-        return number if self.size == 1 else int(self.total([torch.tensor(number)])[0])
+        return number if self.size == 1 else int(self.total([torch.tensor(int(number))])[0])
 
     def from_leader(self, tensor: Tensor) -> Tensor:
         if self.size == 1:
