@@ -35,7 +35,10 @@ def interrupt(monkeypatch):
             signal.raise_signal(signal.SIGINT)
         close(self, terms)
 
-    return lambda: monkeypatch.setattr(loop.Loop, "_close_iteration", closing)
+    # A shell starts its background jobs with Ctrl-C ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: monkeypatch.setattr(loop.Loop, "_close_iteration", closing)
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.mark.parametrize("name", MODELS)
