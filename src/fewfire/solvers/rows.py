@@ -13,9 +13,10 @@ from torch import Tensor
 
 from fewfire.io.matrices import Array, Matrix, as_tensor, is_on_disk, is_resident
 
-# Data that is not resident is shuffled a window at a time. From disk, a window is about four
-# thousand runs of adjacent rows, drawn from all over the data.
-WINDOW_VALUES = 16_000_000
+# Data that is not resident is shuffled a window at a time. From disk, a window is nearly two
+# thousand runs of adjacent rows, drawn from all over the data. In float32 it is small enough for
+# the allocator to reuse, where a larger one would be faulted in afresh each time.
+WINDOW_VALUES = 7_000_000
 RUN_VALUES = 4_000
 
 
