@@ -1,12 +1,15 @@
+import os
+
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from sklearn.datasets import load_digits
+from threadpoolctl import threadpool_limits
 
 from fewfire.cli import main
-from fewfire.estimators import hardware
+from fewfire.machine import hardware
 
 matplotlib.use("agg")
 
@@ -16,6 +19,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        torch.set_num_threads(1)
+        threadpool_limits(1)
     hardware.GPU_WORTHY = 0 if config.getoption("--gpu") else float("inf")
     if config.getoption("--gpu") and not torch.cuda.is_available():
         raise pytest.UsageError("--gpu needs a CUDA GPU")

@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING, Any
 from fewfire.errors import FewfireError
 
 if TYPE_CHECKING:
-    from fewfire import images, plot, report, ufldl
+    from fewfire import files, images, plot, report, ufldl
     from fewfire.estimators.autoencoder import (
         Autoencoder,
         DenoisingAutoencoder,
         SparseAutoencoder,
     )
+    from fewfire.estimators.base import load
     from fewfire.estimators.classifier import AutoencoderClassifier
     from fewfire.estimators.detector import AutoencoderDetector
     from fewfire.estimators.imputer import AutoencoderImputer
     from fewfire.estimators.stacked import StackedAutoencoder
-    from fewfire.interchange import export, load
+    from fewfire.interchange import export
     from fewfire.io.reading import read
 
 __version__ = "0.1.0"
@@ -31,6 +32,7 @@ __all__ = [
     "SparseAutoencoder",
     "StackedAutoencoder",
     "export",
+    "files",
     "images",
     "load",
     "plot",
@@ -49,7 +51,7 @@ _HOMES = {
     "AutoencoderDetector": "estimators.detector",
     "AutoencoderImputer": "estimators.imputer",
     "export": "interchange",
-    "load": "interchange",
+    "load": "estimators.base",
     "read": "io.reading",
 }
 

@@ -1,17 +1,18 @@
 """Patches of photographs: sampling, normalising, whitening, and denoising a whole picture."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from sklearn.utils import check_random_state
 
 from fewfire.errors import FewfireError
-from fewfire.estimators.reconstructing import Reconstructor
 from fewfire.io.matrices import Array
 from fewfire.io.pictures import unit_range
+from fewfire.model.model import Fitted, Model
+from fewfire.model.reconstructor import Reconstructor
+from fewfire.training.resolve import randomness
 
 #: `denoise` holds about this many patch values at a time.
 BAND_VALUES = 4_000_000
@@ -32,8 +33,8 @@ def sample_patches(
     """
     if isinstance(images, np.ndarray) and (images.ndim == 2 or images.shape[2:] in ((3,), (4,))):
         images = [images]
-    images = images if hasattr(images, "__len__") else list(images)
-    n_images, random, parts = len(images), check_random_state(random_state), []  # type: ignore[arg-type]
+    images = images if isinstance(images, Sized) else list(images)
+    n_images, random, parts = len(images), randomness(random_state), []
     if not n_images or count < 1 or size < 1:
         raise FewfireError(
             "Sampling patches needs at least one image, and a size and count from 1."
@@ -58,7 +59,7 @@ def vary_patches(patches: Array, random_state: Any = None) -> Array:
 
     A denoiser that is trained on the result does better on pictures unlike its own.
     """
-    random, n = check_random_state(random_state), len(patches)
+    random, n = randomness(random_state), len(patches)
     varied = np.array(patches, np.float32)
     for some in random.rand(3, n) < 0.5:
         varied[some] = np.rot90(varied[some], axes=(1, 2))
@@ -97,12 +98,13 @@ def whiten(patches: Array, method: Literal["zca", "pca"] = "zca", epsilon: float
     return white.astype(np.result_type(patches.dtype, np.float32))
 
 
-def picture_shape(model: Any) -> tuple[int, ...] | None:
+def picture_shape(model: Model) -> tuple[int, ...] | None:
     """Return the shape of the pictures that a model was trained on, if they can be told."""
-    if model.image_shape_ or model.columns_:
-        shape = model.image_shape_ or ()
+    layout = model.schema.layout
+    if layout.image_shape or layout.columns:
+        shape = layout.image_shape or ()
         return tuple(shape) if len(shape) == 2 or shape[2:] in ((1,), (3,)) else None
-    return square_shape(model.n_features_in_)
+    return square_shape(layout.n_features)
 
 
 def square_shape(n_values: int) -> tuple[int, ...] | None:
@@ -114,13 +116,13 @@ def square_shape(n_values: int) -> tuple[int, ...] | None:
     return None
 
 
-def denoise(model: Reconstructor, image: Array, stride: int | None = None) -> Array:
+def denoise(model: Fitted, image: Array, stride: int | None = None) -> Array:
     """Restore an image of any size, as the mean of its overlapping patches' reconstructions.
 
     The result has the image's shape and type. A grey model restores each colour on its own, and
     transparency is kept. Patches start every ``stride`` pixels: by default, a quarter patch.
     """
-    model._fitted_weights()
+    model = Reconstructor.of(model)
     shape, image = picture_shape(model), np.asarray(image)
     if shape is None:
         raise FewfireError("The model was not trained on pictures or patches of them.")
@@ -195,9 +197,9 @@ def _restore_tile(
     return np.rint(mean) if image.dtype.kind == "i" else mean
 
 
-def training_peak(model: Reconstructor) -> int:
+def training_peak(model: Model) -> int:
     """Return what white was in the model's training data."""
-    scaling = model.scaling_
+    scaling = model.schema.scaling
     if scaling.method == "pixels":
         return int(scaling.spread[0])
     highest = (scaling.high * scaling.spread + scaling.offset).max()

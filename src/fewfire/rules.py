@@ -70,7 +70,7 @@ PROBABILITY = _number("a number between 0 and 1", lambda value: 0 < value < 1)
 MINORITY = _number("a number above 0 and up to 0.5", lambda value: 0 < value <= 0.5)
 SEED = _number(
     "a whole number from 0 to 2**32 - 1", lambda value: 0 <= value < 2**32, Integral
-) | Rule("a RandomState", lambda value: hasattr(value, "random_sample"), int)
+) | Rule("a RandomState", lambda value: type(value).__name__ == "RandomState", int)
 WIDTHS = Rule(
     "a whole number from 1, or a list of them",
     lambda value: COUNT.accepts(value) or (_is_list_of(value, COUNT.accepts) and len(value) > 0),

@@ -5,8 +5,8 @@ This module imports only the standard library, so that ``--help`` is instant.
 
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, TypeVar
 
 from fewfire import rules
 from fewfire.errors import FewfireError
@@ -21,6 +21,9 @@ def setting(default: Any, rule: Rule, doc: str, *, kw_only: bool = True) -> Any:
 
 @dataclass(eq=False, repr=False)
 class RunSettings:
+    #: The public name of the estimator that has these parameters.
+    kind: ClassVar[str]
+
     device: Any = setting(
         "auto", rules.DEVICE, "Where to compute. auto takes a CUDA GPU if the job is large enough."
     )
@@ -49,6 +52,8 @@ class TableSettings(RunSettings):
 
 @dataclass(eq=False, repr=False)
 class AutoencoderSettings(TableSettings):
+    kind = "Autoencoder"
+
     hidden: int | Sequence[int] | str = setting(
         "auto",
         AUTO | rules.WIDTHS,
@@ -142,16 +147,22 @@ def _with_default(name: str, default: Any) -> Any:
 
 @dataclass(eq=False, repr=False)
 class SparseSettings(AutoencoderSettings):
+    kind = "SparseAutoencoder"
+
     sparsity: str | None = _with_default("sparsity", "kl")
 
 
 @dataclass(eq=False, repr=False)
 class DenoisingSettings(AutoencoderSettings):
+    kind = "DenoisingAutoencoder"
+
     noise: str | None = _with_default("noise", "gaussian")
 
 
 @dataclass(eq=False, repr=False)
 class StackSettings(RunSettings):
+    kind = "StackedAutoencoder"
+
     layers: Sequence[Any] | None = setting(
         None,
         rules.ESTIMATOR,
@@ -166,6 +177,8 @@ class StackSettings(RunSettings):
 
 @dataclass(eq=False, repr=False)
 class ClassifierSettings(RunSettings):
+    kind = "AutoencoderClassifier"
+
     encoder: Any = setting(
         None,
         rules.ESTIMATOR,
@@ -186,6 +199,8 @@ class ClassifierSettings(RunSettings):
 
 @dataclass(eq=False, repr=False)
 class DetectorSettings(RunSettings):
+    kind = "AutoencoderDetector"
+
     autoencoder: Any = setting(
         None,
         rules.ESTIMATOR,
@@ -204,6 +219,8 @@ class DetectorSettings(RunSettings):
 
 @dataclass(eq=False, repr=False)
 class ImputerSettings(RunSettings):
+    kind = "AutoencoderImputer"
+
     autoencoder: Any = setting(
         None,
         rules.ESTIMATOR,
@@ -212,11 +229,29 @@ class ImputerSettings(RunSettings):
     )
 
 
-def chosen(settings: AutoencoderSettings, **choices: Any) -> AutoencoderSettings:
+KINDS = {
+    settings.kind: settings
+    for settings in (
+        *(AutoencoderSettings, SparseSettings, DenoisingSettings, StackSettings),
+        *(ClassifierSettings, DetectorSettings, ImputerSettings),
+    )
+}
+
+Settings = TypeVar("Settings", bound=RunSettings)
+
+
+def parameters(settings: RunSettings) -> dict[str, Any]:
+    return {entry.name: getattr(settings, entry.name) for entry in fields(settings)}
+
+
+def unless_auto(value: Any, otherwise: Any) -> Any:
+    return otherwise if isinstance(value, str) and value == "auto" else value
+
+
+def chosen(settings: Settings, **choices: Any) -> Settings:
     """Return a copy of the parameters, with ``choices`` in place of those left at "auto"."""
-    values = {entry.name: getattr(settings, entry.name) for entry in fields(AutoencoderSettings)}
-    decided = {name: choice for name, choice in choices.items() if str(values[name]) == "auto"}
-    return AutoencoderSettings(**values | decided)
+    decided = {name: unless_auto(getattr(settings, name), it) for name, it in choices.items()}
+    return replace(settings, **decided)
 
 
 def check(settings: "RunSettings | ReadOptions") -> None:

@@ -15,6 +15,7 @@ from fewfire.network.losses import Squared
 from fewfire.network.network import Network
 from fewfire.network.objective import Objective
 from fewfire.network.penalties import KullbackLeibler
+from fewfire.network.terms import Error, Sparsity, WeightDecay
 
 
 def sparse_autoencoder_cost(
@@ -52,15 +53,14 @@ def sparse_autoencoder_cost(
     sigmoid = ACTIVATIONS["sigmoid"]
     encoder = Layer(w1.view(visible, hidden), b1, sigmoid)
     decoder = Layer(w2.view(hidden, visible), b2, ACTIVATIONS["linear"])
+    network = Network([encoder, decoder], depth=1)
+    penalty = KullbackLeibler(sparsity_weight, sparsity_target, sigmoid)
     objective = Objective(
-        Network([encoder, decoder], depth=1),
-        Squared(sigmoid),
-        weight_decay=weight_decay,
-        penalty=KullbackLeibler(sparsity_weight, sparsity_target, sigmoid),
+        network, [Error(Squared(sigmoid)), WeightDecay(weight_decay), Sparsity(penalty, network)]
     )
     result = objective.evaluate([objective.block(Examples(rows, rows))], len(rows))
     gradient = torch.cat([part.reshape(-1) for part in result.gradients])
-    return float(result.terms[:3].sum()), gradient.numpy()
+    return float(result.objective), gradient.numpy()
 
 
 def numerical_gradient(

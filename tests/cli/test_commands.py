@@ -1,15 +1,18 @@
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import torch
 from sklearn.datasets import load_sample_images
 
 import fewfire as ff
-from fewfire.cli import applying
+from fewfire.cli import main
+from fewfire.files import applying
 from fewfire.io.pictures import write_picture
 
 
@@ -60,7 +63,9 @@ def test_shards_train_a_dictionary_with_sparse_codes(cli, mixtures):
 
 def test_a_label_column_is_never_a_feature_and_blanks_are_unlabelled(cli, table):
     table.assign(kind=table["kind"].mask(table.index >= 30)).to_csv("in.csv", index=False)
-    said = cli("train in.csv -o m --labels kind --ignore 5 --stack --hidden 16,8 --max-iter 10")
+    said = cli(
+        "train in.csv -o m --labels kind --ignore 5 --stack --hidden 16,8 --max-iter 10 --random-state 0"
+    )
     assert "30 rows have a label, and 270 do not" in said
     assert "Ignored                     rooms" in said
     assert "kind" not in ff.load("m").feature_names_in_
@@ -143,3 +148,38 @@ def test_a_mistake_is_a_short_message_and_damages_nothing(cli, command, message)
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in cli(command, status=2)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("error", [ValueError, RuntimeError, KeyError])
+def test_a_bug_keeps_its_traceback(monkeypatch, error):
+    monkeypatch.setattr(ff.files, "info", Mock(side_effect=error("a bug")))
+    with pytest.raises(error, match="a bug"):
+        main(["info", "m"])
+
+
+@pytest.mark.parametrize("allocate", [np.empty, torch.empty])
+def test_running_out_of_memory_is_one_line(cli, monkeypatch, allocate):
+    monkeypatch.setattr(ff.files, "info", lambda _: allocate(10**15))
+    assert "ran out of memory" in cli("info m", status=2)
+
+
+def test_a_loop_of_links_is_one_line(cli):
+    np.save("x.npy", np.eye(3))
+    Path("loop").symlink_to("loop")
+    assert "symbolic links" in cli("train x.npy -o loop", status=2)
+
+
+def test_a_column_may_have_any_attribute_s_name(cli, table):
+    names = {"size": "paths", "price": "notes", "rooms": "image_shape"}
+    table.assign(kind=table["kind"].mask(table.index > 99)).rename(columns=names).to_csv("x.csv")
+    assert "100 rows have a label" in cli("train x.csv -o m --labels kind --max-iter 2")
+
+
+def test_python_reaches_what_the_commands_do(cli, table, caplog):
+    table.to_csv("x.csv", index=False)
+    said = cli("outliers x.csv -o a.csv --max-iter 2 --random-state 0 --ignore rooms")
+    with caplog.at_level("INFO", "fewfire"):
+        caplog.clear()
+        ff.files.outliers("x.csv", "b.csv", max_iter=2, random_state=0, ignore="rooms")
+    assert Path("a.csv").read_text() == Path("b.csv").read_text()
+    assert caplog.messages[:-1] == said.splitlines()[:-1]

@@ -178,8 +178,18 @@ def test_relu_features_are_not_all_zero(digits):
 def test_very_wide_rows_need_no_features_by_features_matrix():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(30, 3)).astype("f") @ rng.normal(size=(3, 150_000)).astype("f")
-    for solver in "lbfgs", "soap":
-        assert ff.Autoencoder(hidden=4, solver=solver, max_iter=4).fit(X).score(X) > -1
+    for solver, least in ("lbfgs", 0.9), ("soap", 0):
+        model = ff.Autoencoder(hidden=4, solver=solver, max_iter=12, random_state=0)
+        assert model.fit(X).score(X) > least
+
+
+@pytest.mark.parametrize("dtype", ["i4", "u4", "i8"])
+def test_large_integers_come_back_in_float64(dtype):
+    rng = np.random.default_rng(0)
+    X = (1_700_000_000 + 20 * rng.normal(size=(300, 1)) + rng.normal(size=(300, 4))).astype(dtype)
+    model = ff.Autoencoder(random_state=0).fit(X)
+    for restored in model.reconstruct(X), model.inverse_transform(model.transform(X)):
+        assert mse(restored, X) < 1
 
 
 @pytest.mark.parametrize(
@@ -220,9 +230,7 @@ def test_bad_data_is_named_and_a_failed_fit_keeps_the_old_model(digits):
     np.testing.assert_array_equal(model.transform(digits), before)
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_any_job_ends_finite_or_in_our_own_error(seed):
-    rng = np.random.default_rng(seed)
+def random_job(rng):
     options = {
         "hidden": [1, 3, 40, (5, 2), (2, 70)],
         "activation": ["auto", "auto", "sigmoid", "tanh", "relu", "elu", "linear"],
@@ -241,13 +249,35 @@ def test_any_job_ends_finite_or_in_our_own_error(seed):
         size=(rng.choice([1, 2, 5, 30]), rng.choice([1, 2, 9, 130]))
     ) * 10.0 ** rng.integers(-3, 4)
     X = X.astype(rng.choice(["f2", "f4", "f8", "i8", "?"]))
-    if X.dtype.kind == "f" and seed % 3 == 0:
+    if X.dtype.kind == "f" and rng.random() < 1 / 3:
         X[rng.random(X.shape) < 0.2] = np.nan
-    try:
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            model = ff.Autoencoder(max_iter=3, random_state=seed, **parameters).fit(X)
-    except ff.FewfireError:
-        return
+    return parameters, X
+
+
+def cannot_work(p, X):
+    """The documented refusals, stated apart from the library."""
+    selects = p["sparsity"] in ("topk", "batch_topk", "jumprelu")
+    in_range = not (np.any(X < 0) or np.any(X > 1))
+    varies = (np.fmax.reduce(X) > np.fmin.reduce(X)).any()
+    leaves_range = {None: not in_range, "standard": varies}.get(p["scale"], False)
+    return (
+        (p["sparsity"] == "kl" and p["activation"] in ("relu", "elu", "linear"))
+        or (selects and p["activation"] not in ("auto", "relu") and np.size(p["hidden"]) == 1)
+        or (p["solver"] == "lbfgs" and (selects or p["noise"]))
+        or (p["loss"] == "cross_entropy" and leaves_range)
+        or (p["early_stopping"] and len(X) == 1)
+    )
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_job_is_refused_for_a_documented_reason_or_ends_finite(seed):
+    rng = np.random.default_rng(seed)
+    while cannot_work(*(job := random_job(rng))):
+        with pytest.raises(ff.FewfireError, match=r"cannot be used with|needs"):
+            ff.Autoencoder(**job[0]).fit(job[1])
+    parameters, X = job
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        model = ff.Autoencoder(max_iter=3, random_state=seed, **parameters).fit(X)
     assert np.isfinite(model.reconstruct(X)).all()
     assert np.isfinite([model.objective(X), model.score(X)]).all()
 

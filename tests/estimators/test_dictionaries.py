@@ -45,8 +45,8 @@ def test_codes_are_csr_and_each_row_is_treated_on_its_own(models, mixtures, name
 
 
 def test_jumprelu_learns_a_threshold_for_each_unit(models):
-    assert np.ptp(models["jumprelu"].weights_[0].thresholds) > 0.01
-    assert np.ptp(models["batch_topk"].weights_[0].thresholds) == 0
+    assert np.ptp(models["jumprelu"].thresholds_) > 0.01
+    assert np.ptp(models["batch_topk"].thresholds_) == 0
 
 
 def test_top_examples_are_the_strongest_rows_across_blocks(models, mixtures):

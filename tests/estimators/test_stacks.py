@@ -49,12 +49,33 @@ def test_bad_layers_and_depths_are_named(digits):
         ff.StackedAutoencoder([KINDS["sparse"]], False).fit(digits).transform(digits, depth=2)
 
 
-def test_unlabelled_rows_help_a_classifier_of_few_labels(digits, labels):
+def test_unlabelled_rows_and_pretraining_each_help_a_classifier_of_few_labels(digits, labels):
     names = np.array(list("abcdefghij"))[labels]
-    model = ff.AutoencoderClassifier(random_state=0).fit(digits[:100], names[:100], digits[100:])
-    baseline = LogisticRegression().fit(digits[:100], names[:100]).score(digits[100:], names[100:])
-    assert model.score(digits[100:], names[100:]) > baseline
+    few, rest = (digits[:50], names[:50]), (digits[50:], names[50:])
+    model = ff.AutoencoderClassifier(
+        ff.DenoisingAutoencoder(hidden=128, noise_level=0.5, max_iter=40)
+    )
+    helped = model.set_params(random_state=0).fit(*few, digits[50:]).score(*rest)
     np.testing.assert_allclose(model.predict_proba(digits).sum(1), 1)
+    assert helped > LogisticRegression().fit(*few).score(*rest) + 0.02
+    assert helped > model.fit(*few).score(*rest) + 0.02
+    assert helped > model.set_params(pretrain=False).fit(*few, digits[50:]).score(*rest) + 0.02
+
+
+@pytest.mark.parametrize("encoder", [KINDS["sparse"], ff.StackedAutoencoder([KINDS["deep"]] * 2)])
+def test_without_pretraining_the_encoder_starts_random_and_still_learns(digits, labels, encoder):
+    model = ff.AutoencoderClassifier(encoder, pretrain=False, max_iter=20, random_state=0)
+    assert model.fit(digits, labels).score(digits, labels) > 0.8
+    assert (model.encoder_.n_iter_, model.encoder_.history_) == (0, {})
+    assert model.encoder_.score(digits) < 0.4
+
+
+def test_dates_as_labels_are_saved(digits, labels, tmp_path):
+    days = np.datetime64("2020-01-01") + labels
+    model = ff.AutoencoderClassifier(KINDS["sparse"], max_iter=1).fit(digits, days)
+    model.save(tmp_path / "m")
+    found = ff.load(tmp_path / "m").predict(digits)
+    np.testing.assert_array_equal(found, model.predict(digits), strict=True)
 
 
 @pytest.mark.parametrize("name", ["sparse", "topk", "jumprelu"])

@@ -13,7 +13,8 @@ from fewfire.network.initial import random_autoencoder
 from fewfire.network.losses import row_loss
 from fewfire.network.objective import Objective
 from fewfire.network.penalties import PENALTIES
-from fewfire.network.selection import SELECTIONS
+from fewfire.network.sparse.selection import SELECTIONS
+from fewfire.network.terms import Error, Sparsity, WeightDecay
 
 FUNCTIONS = {
     "sigmoid": torch.sigmoid,
@@ -36,15 +37,20 @@ def build(device, widths, activation, sparsity, tied, ending, categories=()):
     like = torch.empty(0, dtype=torch.float64, device=device)
     unit = ACTIVATIONS[activation]
     rule = SELECTIONS[sparsity](K, like.new_zeros(widths[-1])) if sparsity in SELECTIONS else None
-    network = random_autoencoder(widths, unit, rule, tied, like, generator)
+    network = random_autoencoder(widths, unit, rule, like, generator)
+    network = network.tied() if tied else network
     for parameter in network.parameters:
         parameter.uniform_(-0.6, 0.6, generator=generator)
     for layer in network.layers[: network.depth + (not rule)]:
         layer.shift_centre(like.new_empty(len(layer.weight)).uniform_(generator=generator))
-    penalty = PENALTIES[sparsity](WEIGHT, TARGET, unit) if sparsity in PENALTIES else None
-    loss = row_loss(*ending, widths[0] - sum(categories), list(categories))
+    terms = [
+        Error(row_loss(*ending, widths[0] - sum(categories), [*categories])),
+        WeightDecay(DECAY),
+    ]
+    if sparsity in PENALTIES:
+        terms.append(Sparsity(PENALTIES[sparsity](WEIGHT, TARGET, unit), network))
     inputs, targets = like.new_empty(2, N, widths[0]).uniform_(generator=generator)
-    return Objective(network, loss, weight_decay=DECAY, penalty=penalty), inputs, targets
+    return Objective(network, terms, lambda examples, _: examples), inputs, targets
 
 
 def penalty(sparsity, activation, code, decoder):
@@ -85,11 +91,13 @@ def plain_loss(ending, targets):
 
 
 def assert_agrees(objective, examples, expected, block_size=N):
-    parts = zip(*(t.split(block_size) for t in examples if t is not None), strict=True)
+    parts = zip(
+        *(t.split(block_size) for t in vars(examples).values() if t is not None), strict=True
+    )
     result = objective.evaluate([objective.block(Examples(*part)) for part in parts], N)
-    torch.testing.assert_close(result.terms[:3].sum(), expected[0], rtol=1e-12, atol=0)
+    torch.testing.assert_close(result.objective, expected[0], rtol=1e-12, atol=0)
     for found, wanted in zip(result.gradients, expected[1], strict=True):
-        if wanted is not None:  # A JumpReLU's thresholds have only a straight-through estimate.
+        if wanted is not None:  # A JumpReLU's thresholds have a test of their own.
             torch.testing.assert_close(found, wanted, rtol=1e-10, atol=1e-12)
 
 
@@ -114,6 +122,31 @@ def test_top_k_codes_agree_with_autograd(device, sparsity):
             objective.network, inputs, "elu", sparsity, plain_loss(ending, targets)
         )
         assert_agrees(objective, Examples(inputs, targets), expected)
+
+
+def test_jumprelu_s_threshold_gradient_is_the_cost_of_dropping_marginal_entries(device):
+    """Drop each entry in turn and measure the loss: a unit's thresholds answer for its weakest."""
+    objective, inputs, targets = build(device, [6, 16], "relu", "jumprelu", False, ENDINGS[0])
+    encoder, decoder = objective.network.layers
+    decoder.matrix.copy_(F.normalize(decoder.matrix))
+    thresholds = encoder.activation.thresholds
+    code = objective.network.run(inputs, 0, 1).to_dense()
+
+    def loss(code):
+        return ((code @ decoder.weight + decoder.bias - targets) ** 2).sum() / 2 / N
+
+    kept = code.nonzero()
+    costs = torch.stack(
+        [loss(code.index_put(tuple(at), code.new_zeros(()))) - loss(code) for at in kept]
+    )
+    scores = (code - thresholds)[code > 0]
+    marginal = F.relu(1 - 4 * (scores - scores.min()) / (scores.mean() - scores.min()))
+    surplus = marginal * (costs - (marginal @ costs) / marginal.sum())
+    expected = torch.zeros_like(thresholds).index_add(0, kept[:, 1], surplus)
+    found = objective.evaluate([objective.block(Examples(inputs, targets))], N).gradients
+    assert len(kept) == K * N
+    assert expected.abs().max() > 1e-3
+    torch.testing.assert_close(found[objective.network.slot(thresholds)], expected)
 
 
 def test_activations_that_are_computed_twice_give_the_same_gradient(device, monkeypatch):
@@ -154,7 +187,7 @@ def test_dropout_agrees_with_finite_differences(device):
     slope, values = evaluate().gradients[0][1, 2], []
     for step in 1e-6, -2e-6:
         objective.network.parameters[0][1, 2] += step
-        values.append(evaluate().terms[:3].sum())
+        values.append(evaluate().objective)
     torch.testing.assert_close(slope, (values[0] - values[1]) / 2e-6, rtol=1e-5, atol=0)
 
 
@@ -163,4 +196,4 @@ def test_kl_is_finite_when_every_unit_saturates(device, bias):
     objective, inputs, targets = build(device, [6, 4], "sigmoid", "kl", False, ENDINGS[3])
     objective.network.layers[0].bias.fill_(bias)
     result = objective.evaluate([objective.block(Examples(inputs, targets))], N)
-    assert all(part.isfinite().all() for part in [result.terms, *result.gradients])
+    assert all(part.isfinite().all() for part in [result.values, *result.gradients])

@@ -3,12 +3,15 @@
 import pytest
 import torch
 
+from fewfire.data.rows import Rows
 from fewfire.network.activations import Relu
 from fewfire.network.initial import random_autoencoder
-from fewfire.network.ordering import largest_in_rows, largest_overall
+from fewfire.network.objective import Objective
 from fewfire.network.products import product
-from fewfire.network.selection import TopK
-from fewfire.solvers.updates import DictionaryAdam
+from fewfire.network.sparse.ordering import largest_in_rows, largest_overall
+from fewfire.network.sparse.selection import TopK
+from fewfire.solvers.dictionary import DictionaryDescent
+from fewfire.spec import Spec
 
 
 def random(device, *shape):
@@ -53,15 +56,21 @@ def test_large_products_are_right_in_every_layout(device):
 
 def test_the_dictionary_s_step_is_torch_s_adam_then_normalising(device):
     rule, like = TopK(2, random(device, 70)), random(device, 1)
-    network = random_autoencoder([30, 70], Relu(), rule, False, like, torch.Generator(device))
-    update = DictionaryAdam.for_rows(network, 5.0)
+    network = random_autoencoder([30, 70], Relu(), rule, like, torch.Generator(device))
+    rows = Rows([5 * random(device, 50, 30)], range(50), device)
+    spec = Spec(None, (), (), batch_size=50, precision="float32", device=device).for_network(
+        network
+    )
+    solver = DictionaryDescent(Objective(network, []), rows, 50, spec)
+    solver._rate.fill_(0.01)
+    update = solver.state.update
     copies = [parameter.clone() for parameter in network.parameters]
     groups = [{"params": [p], "lr": 0.01 * f} for p, f in zip(copies, update.factors, strict=True)]
     oracle = torch.optim.Adam(groups, betas=update.betas)
     for step in range(3):
         for copy in copies:
             copy.grad = random(device, *copy.shape).roll(step)
-        update.step(network, [copy.grad.clone() for copy in copies], like.new_tensor(0.01))
+        solver._move([copy.grad.clone() for copy in copies])
         oracle.step()
         copies[1] /= copies[1].norm(dim=1, keepdim=True)
     torch.testing.assert_close(network.parameters, copies, rtol=1e-4, atol=1e-4)

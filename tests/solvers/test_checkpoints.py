@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.frozen import FrozenEstimator
 
 import fewfire as ff
 from fewfire.solvers import checkpoint, loop
@@ -67,6 +68,17 @@ def test_a_checkpoint_of_other_data_or_settings_is_refused(digits, tmp_path):
     changed[1000, 5] += 0.01
     with pytest.raises(ff.FewfireError, match="the data was 1797 × 64"):
         ff.Autoencoder(**SMALL).fit(changed, checkpoint=tmp_path)
+
+
+def test_a_checkpoint_knows_its_frozen_encoder(digits, labels, tmp_path):
+    def fit(encoder):
+        model = ff.AutoencoderClassifier(FrozenEstimator(encoder), fine_tune=False)
+        return model.fit(digits, labels, checkpoint=tmp_path).predict_proba(digits)
+
+    first, second = (ff.Autoencoder(**SMALL).fit(rows) for rows in (digits[:900], digits[900:]))
+    np.testing.assert_array_equal(fit(first), fit(first))
+    with pytest.raises(ff.FewfireError, match="encoder was a frozen model with checksum"):
+        fit(second)
 
 
 def test_a_full_disk_leaves_the_last_good_model(digits, tmp_path, monkeypatch):

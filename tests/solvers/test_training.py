@@ -1,4 +1,3 @@
-import pickle
 import warnings
 
 import numpy as np
@@ -7,10 +6,10 @@ import scipy.optimize
 import torch
 
 import fewfire as ff
-from fewfire.estimators import training
-from fewfire.solvers import lbfgs, progress, rows
+from fewfire.data import rows
+from fewfire.machine.ranks import Ranks
+from fewfire.solvers import lbfgs, progress, solver
 from fewfire.solvers.basis import Basis
-from fewfire.solvers.ranks import Ranks
 
 
 @pytest.mark.parametrize("subsampled", [False, True])
@@ -30,13 +29,13 @@ def test_lbfgs_passes_400_plain_iterations_in_a_quarter_as_many(digits, monkeypa
         options={"maxiter": 400},
     )
     model = ff.SparseAutoencoder(hidden=16, sparsity_target=0.05, weight_decay=1e-4, max_iter=100)
-    assert model.set_params(random_state=0).fit(X).objective(X) < plain.fun * 1.005
+    assert model.set_params(random_state=0).fit(X).objective(X) < plain.fun
 
 
 @pytest.mark.parametrize(("offset", "noise"), [(0, 0.3), (1000, 0.3), (0, 1e-3)])
 def test_bfloat16_ends_where_float32_does(monkeypatch, offset, noise):
-    monkeypatch.setattr(training, "has_fast_bfloat16", lambda device: True)
-    monkeypatch.setattr(training, "ROUNDING_WORTHY", 0)
+    monkeypatch.setattr(solver, "has_fast_bfloat16", lambda device: True)
+    monkeypatch.setattr(solver, "ROUNDING_WORTHY", 0)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(400, 4)) @ rng.normal(size=(4, 24)) + rng.normal(offset, noise, (400, 24))
     model = ff.Autoencoder(hidden=4, activation="linear", scale=None, random_state=0)
@@ -96,24 +95,6 @@ def test_a_constant_schedule_does_not_depend_on_the_length_of_the_run(digits):
     assert first_epoch("auto", 1) != first_epoch("auto", 4)
 
 
-def test_partial_fit_is_not_fixed_by_an_unlucky_first_batch(digits):
-    X = (digits - 0.5) * 200
-    model = ff.Autoencoder(hidden=32, random_state=0).partial_fit(np.zeros((1, 64)))
-    for index, batch in enumerate(np.array_split(X, 20) * 15):
-        model = pickle.loads(pickle.dumps(model)) if index == 50 else model
-        model.partial_fit(batch)
-    np.testing.assert_allclose(model.scaling_.spread[2:5], X.std(0)[2:5], rtol=0.01)
-    assert np.mean((model.reconstruct(X) - X) ** 2) < 0.3 * X.var(0).mean()
-    assert model.n_iter_ == len(model.history_["loss"]) == 301
-
-
-def test_partial_fit_carries_on_from_a_saved_fit(digits, tmp_path):
-    ff.Autoencoder(hidden=16, tied=True, random_state=0).fit(digits).save(tmp_path / "m")
-    model = ff.load(tmp_path / "m").partial_fit(digits[:100])
-    assert model.score(digits) > 0.8
-    np.testing.assert_array_equal(model.coefs_[0], model.coefs_[1].T)
-
-
 def test_fit_stream_takes_loaders_and_generators_that_reuse_their_buffer(mixtures, monkeypatch):
     monkeypatch.setattr(rows, "WINDOW_VALUES", 30_000)
     X = mixtures[0]
@@ -137,11 +118,13 @@ def test_fit_stream_takes_loaders_and_generators_that_reuse_their_buffer(mixture
 def test_rows_on_disk_are_all_used_mixed_and_resumable(tmp_path, monkeypatch, device):
     monkeypatch.setattr(rows, "WINDOW_VALUES", 4000)
     np.save(tmp_path / "x.npy", np.arange(8000.0)[:, None])
-    source = rows.Rows(np.load(tmp_path / "x.npy", mmap_mode="r"), range(8000), device)
-    batches = torch.stack(list(source.batches(300, 27, 0, 0)))
+    source = rows.Rows([np.load(tmp_path / "x.npy", mmap_mode="r")], range(8000), device)
+    batches = torch.stack([batch.inputs for batch in source.batches(300, 27, 0, 0)])
     assert len(batches.unique()) == 8000
     assert batches.std(1).min() > 2000
-    assert torch.equal(torch.stack(list(source.batches(300, 27, 0, 17))), batches[17:])
+    assert torch.equal(
+        torch.stack([b.inputs for b in source.batches(300, 27, 0, 17)]), batches[17:]
+    )
 
 
 def test_progress_shows_on_a_terminal_and_nowhere_else_by_default(digits, capsys, monkeypatch):

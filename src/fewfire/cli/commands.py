@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+import fewfire as ff
 from fewfire import __version__, settings
 from fewfire.cli.flags import Flags, with_flags
 
@@ -78,37 +79,29 @@ def train(
     ] = None,
 ) -> None:
     """Train an autoencoder, a stack or a classifier."""
-    from fewfire.cli import training
-
-    files = training.Files(data, out, checkpoint, settings.ReadOptions(**reading))
-    training.train(files, network, classifier, stack, labels, patch and (patch, patches))
+    flags = network | classifier | reading
+    ff.files.train(data, out, stack, labels, patch, patches, checkpoint, **flags)
 
 
 @app.command()
 @with_flags
 def encode(model: ModelFile, data: Data, out: Output, running: Running, reading: Reading) -> None:
     """Write each row's code; top-k codes are best kept as .npz."""
-    from fewfire.cli import applying
-
-    applying.encode(applying.Task(model, data, out, running, reading))
+    ff.files.encode(model, data, out, **running, **reading)
 
 
 @app.command()
 @with_flags
 def denoise(model: ModelFile, data: Data, out: Output, running: Running, reading: Reading) -> None:
     """Restore rows, a picture, or a folder of pictures."""
-    from fewfire.cli import applying
-
-    applying.denoise(applying.Task(model, data, out, running, reading))
+    ff.files.denoise(model, data, out, **running, **reading)
 
 
 @app.command()
 @with_flags
 def predict(model: ModelFile, data: Data, out: Output, running: Running, reading: Reading) -> None:
     """Write a classifier's label and its probability for each row."""
-    from fewfire.cli import applying
-
-    applying.predict(applying.Task(model, data, out, running, reading))
+    ff.files.predict(model, data, out, **running, **reading)
 
 
 @app.command()
@@ -123,9 +116,7 @@ def outliers(
     model: Saved = None,
 ) -> None:
     """Score and flag outliers, naming the columns that explain them."""
-    from fewfire.cli import cleaning
-
-    cleaning.outliers(cleaning.Task(model, data, out, network, reading, save), detector)
+    ff.files.outliers(data, out, model, save, **detector, **network, **reading)
 
 
 @app.command()
@@ -139,9 +130,7 @@ def impute(
     model: Saved = None,
 ) -> None:
     """Fill a table's missing numbers and categories."""
-    from fewfire.cli import cleaning
-
-    cleaning.impute(cleaning.Task(model, data, out, network, reading, save))
+    ff.files.impute(data, out, model, save, **network, **reading)
 
 
 @app.command()
@@ -160,9 +149,7 @@ def report(
     ] = None,
 ) -> None:
     """Write one HTML page on a model's quality and its units."""
-    from fewfire.cli import applying
-
-    applying.report(applying.Task(model, data, out, running, reading), text)
+    ff.files.report(model, data, out, text, **running, **reading)
 
 
 @app.command()
@@ -172,19 +159,10 @@ def export(
     out: Annotated[Path, Option("--out", "-o", help="The file or folder to write.")],
 ) -> None:
     """Write a model in another tool's format."""
-    import fewfire as ff
-    from fewfire.cli.files import require_distinct
-
-    require_distinct(out, model)
-    ff.export(ff.load(model), out, to)
-    print(f"Wrote {out}.")
+    ff.files.export(model, out, to)
 
 
 @app.command()
 def info(model: ModelFile) -> None:
     """Describe a saved model."""
-    import fewfire as ff
-    from fewfire.cli.files import print_facts
-    from fewfire.estimators.describing import facts
-
-    print_facts(facts(ff.load(model)))
+    ff.files.info(model)

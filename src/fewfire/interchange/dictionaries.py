@@ -6,16 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 import safetensors.torch
+import torch
+from torch import Tensor
 
+from fewfire.data.layout import Layout
+from fewfire.data.moments import Moments
+from fewfire.data.scaling import Scaling
+from fewfire.data.schema import Schema
 from fewfire.errors import FewfireError
-from fewfire.estimators.autoencoder import SparseAutoencoder
-from fewfire.estimators.recipe import Recipe
-from fewfire.estimators.scaling import Scaling
-from fewfire.estimators.weights import LayerWeights
 from fewfire.io.atomic import replacing
-from fewfire.io.matrices import Array
+from fewfire.io.matrices import as_tensor
+from fewfire.model.model import Model
+from fewfire.model.reconstructor import Reconstructor
+from fewfire.network.layers import layer_of
+from fewfire.network.network import Network
+from fewfire.settings import SparseSettings
+from fewfire.spec import Spec
 
 SAELENS_WEIGHTS, SPARSIFY_WEIGHTS, CONFIG = "sae_weights.safetensors", "sae.safetensors", "cfg.json"
 
@@ -32,19 +39,14 @@ _PLAIN = {
 }
 
 
-def write_saelens(model: Any, folder: Path) -> None:
-    encoder, decoder = _in_user_units(model, "SAELens", ("relu", "topk", "batch_topk", "jumprelu"))
-    architecture = {"relu": "standard", "topk": "topk"}.get(encoder.activation, "jumprelu")
-    tensors = {
-        "W_enc": encoder.coef,
-        "b_enc": encoder.intercept,
-        "W_dec": decoder.coef,
-        "b_dec": decoder.intercept,
-    }
+def write_saelens(model: Model, folder: Path) -> None:
+    encoder, tensors = _in_user_units(model, "SAELens", ("relu", "topk", "batch_topk", "jumprelu"))
+    architecture = {"relu": "standard", "topk": "topk"}.get(encoder["activation"], "jumprelu")
+    tensors |= {"W_enc": encoder["weight"], "b_enc": encoder["bias"]}
     config = {
         "architecture": architecture,
-        "d_in": len(encoder.coef),
-        "d_sae": len(decoder.coef),
+        "d_in": model.schema.width,
+        "d_sae": model.n_units,
         "dtype": "float32",
         "device": "cpu",
         "apply_b_dec_to_input": True,
@@ -53,58 +55,50 @@ def write_saelens(model: Any, folder: Path) -> None:
         "metadata": {"sae_lens_version": "6.0.0"},
     }
     if architecture == "topk":
-        config["k"] = encoder.k
-    elif encoder.thresholds is not None:
-        tensors["threshold"] = encoder.thresholds
+        config["k"] = encoder["k"]
+    elif architecture == "jumprelu":
+        tensors["threshold"] = encoder["thresholds"]
     _write(folder, SAELENS_WEIGHTS, tensors, config)
 
 
-def write_sparsify(model: Any, folder: Path) -> None:
-    encoder, decoder = _in_user_units(model, "sparsify", ("topk",))
-    tensors = {
-        "encoder.weight": encoder.coef.T,
-        "encoder.bias": encoder.intercept,
-        "W_dec": decoder.coef,
-        "b_dec": decoder.intercept,
-    }
-    config = {
-        "activation": "topk",
-        "d_in": len(encoder.coef),
-        "num_latents": len(decoder.coef),
-        "k": encoder.k,
-        "normalize_decoder": False,
-    }
+def write_sparsify(model: Model, folder: Path) -> None:
+    encoder, tensors = _in_user_units(model, "sparsify", ("topk",))
+    tensors |= {"encoder.weight": encoder["weight"].T, "encoder.bias": encoder["bias"]}
+    config = {"activation": "topk", "d_in": model.schema.width, "num_latents": model.n_units}
+    config |= {"k": encoder["k"], "normalize_decoder": False}
     _write(folder, SPARSIFY_WEIGHTS, tensors, config)
 
 
 def _in_user_units(
-    model: Any, tool: str, codes: tuple[str, ...]
-) -> tuple[LayerWeights, LayerWeights]:
+    model: Model, tool: str, codes: tuple[str, ...]
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Fold the scaling into both layers. The codes stay the same; the decoder's norms change."""
-    model._require_numbers(tool)
-    code, scaling = model.weights_[0].activation, model.scaling_
-    if not hasattr(model, "reconstruct") or len(model.weights_) != 2:
+    model.require_numbers(tool)
+    if not isinstance(model, Reconstructor) or len(model.network.layers) != 2:
         raise FewfireError(f"{tool} holds only autoencoders with one hidden layer.")
-    if code not in codes or model.recipe_.output != "linear":
+    (encoder, decoder), scaling = model.network.layers, model.schema.scaling
+    if encoder.activation.name not in codes or model.spec.output != "linear":
         raise FewfireError(
             f"{tool} holds only {' or '.join(codes)} codes with a linear output; this model has a "
-            f"{code} code and a {model.recipe_.output} output."
+            f"{encoder.activation.name} code and a {model.spec.output} output."
         )
-    encoder, decoder = model.weights_
-    bias = decoder.intercept * scaling.spread + scaling.offset
-    encoder = encoder.after((bias - scaling.offset) / scaling.spread, 1 / scaling.spread)
-    return encoder, LayerWeights(decoder.coef * scaling.spread, bias, "linear")
+    offset, spread = as_tensor(scaling.offset), as_tensor(scaling.spread)
+    encoder, decoder = (
+        encoder.after(decoder.bias.double(), 1 / spread),
+        decoder.before(offset, spread),
+    )
+    return encoder.fields(), {"W_dec": decoder.weight, "b_dec": decoder.bias}
 
 
-def _write(folder: Path, name: str, tensors: dict[str, Array], config: dict[str, Any]) -> None:
+def _write(folder: Path, name: str, tensors: dict[str, Tensor], config: dict[str, Any]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    contiguous = {key: np.ascontiguousarray(tensor, np.float32) for key, tensor in tensors.items()}
+    contiguous = {key: tensor.float().contiguous() for key, tensor in tensors.items()}
     with ExitStack() as both:
         both.enter_context(replacing(folder / CONFIG)).write_text(json.dumps(config, indent=2))
-        both.enter_context(replacing(folder / name)).write_bytes(safetensors.numpy.save(contiguous))
+        both.enter_context(replacing(folder / name)).write_bytes(safetensors.torch.save(contiguous))
 
 
-def read(folder: Path) -> SparseAutoencoder:
+def read(folder: Path) -> Model:
     found = [
         folder / name for name in (SAELENS_WEIGHTS, SPARSIFY_WEIGHTS) if (folder / name).exists()
     ]
@@ -119,9 +113,7 @@ def read(folder: Path) -> SparseAutoencoder:
             if name in config and config[name] not in allowed:
                 raise FewfireError(f"{folder} uses {name}={config[name]!r}, which fewfire lacks.")
         weights = max(found, key=lambda path: path.stat().st_mtime)
-        tensors = {
-            k: v.float().numpy().copy() for k, v in safetensors.torch.load_file(weights).items()
-        }
+        tensors = {k: v.float().clone() for k, v in safetensors.torch.load_file(weights).items()}
         return _assembled(config, tensors)
     except FewfireError:
         raise
@@ -129,7 +121,7 @@ def read(folder: Path) -> SparseAutoencoder:
         raise FewfireError(f"{folder} is damaged or incomplete: {error!r}.") from None
 
 
-def _assembled(config: dict[str, Any], tensors: dict[str, Array]) -> SparseAutoencoder:
+def _assembled(config: dict[str, Any], tensors: dict[str, Tensor]) -> Model:
     is_sparsify = "encoder.weight" in tensors
     coef = tensors["encoder.weight"].T if is_sparsify else tensors["W_enc"]
     bias, atoms, centre = (
@@ -142,33 +134,22 @@ def _assembled(config: dict[str, Any], tensors: dict[str, Array]) -> SparseAutoe
     if config.get("apply_b_dec_to_input", True) is False:
         bias = bias + centre @ coef
     if config.get("rescale_acts_by_decoder_norm"):
-        norms = np.linalg.norm(atoms, axis=1)
+        norms = atoms.norm(dim=1)
         coef, bias, atoms = coef * norms, bias * norms, atoms / norms[:, None]
     k = config.get("k") or config.get("activation_fn_kwargs", {}).get("k") or 0
-    zero = np.zeros(len(centre))
+    settings = SparseSettings(hidden=len(bias), sparsity="l1", k=k or "auto", output="linear")
     if config.get("architecture") == "jumprelu":
         thresholds = (
-            tensors["threshold"] if "threshold" in tensors else np.exp(tensors["log_threshold"])
+            tensors["threshold"] if "threshold" in tensors else tensors["log_threshold"].exp()
         )
-        encoder = LayerWeights(coef, bias, "jumprelu", k or min(32, len(bias)), thresholds.clip(0))
+        encoder = layer_of(coef, bias, "jumprelu", k or min(32, len(bias)), thresholds.clip(0))
     else:
-        encoder = (
-            LayerWeights(coef, bias, "topk", k, np.zeros_like(bias))
-            if k
-            else LayerWeights(coef, bias, "relu")
-        )
-    sparsity = encoder.activation if encoder.k else "l1"
-    model = SparseAutoencoder(
-        hidden=len(bias), sparsity=sparsity, k=encoder.k or "auto", output="linear", scale=None
-    )
-    model._take_in(zero[None])
-    model.depth_ = 1
-    model.weights_ = [encoder.after(-centre, zero + 1), LayerWeights(atoms, centre, "linear")]
-    model.scaling_ = Scaling(None, zero, zero + 1, [], centre.astype(float), zero, zero, 0.0, False)
-    model.recipe_, model.history_, model.n_iter_, model.solver_ = (
-        Recipe(sparsity=sparsity),
-        {},
-        0,
-        "",
-    )
-    return model
+        encoder = layer_of(coef, bias, *(("topk", k, 0 * bias) if k else ("relu",)))
+    settings.sparsity = encoder.activation.name if encoder.k else "l1"
+    encoder = encoder.after(-centre.double(), torch.ones_like(centre))
+    network = Network([encoder, layer_of(atoms, centre, "linear")], depth=1)
+    spec = Spec(settings, (), (), "relu", sparsity=settings.sparsity).for_network(network)
+    zero, mean = np.zeros(len(centre)), centre.double().numpy()
+    scaling = Scaling(None, zero, zero + 1, [], mean, mean, mean, 0.0, False)
+    unseen = Moments(zero, zero, zero, zero + np.inf, zero - np.inf, zero, zero)
+    return Reconstructor(Schema(Layout((len(centre),)), scaling, None, unseen), spec, network)

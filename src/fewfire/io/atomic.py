@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fewfire.errors import FewfireError
@@ -20,6 +20,8 @@ def _temporary_beside(path: Path) -> Path:
 def require_writable(path: PathLike) -> None:
     """Raise now the error that writing the file ``path`` would raise later."""
     path = Path(path)
+    with suppress(FileNotFoundError, NotADirectoryError):
+        path.stat()  # For the error, if it is a loop of links.
     if path.is_dir():
         raise FewfireError(f"Cannot write {path}: it is a folder. Give a file name.")
     probe = _temporary_beside(path)
@@ -33,7 +35,7 @@ def require_writable(path: PathLike) -> None:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path, which takes the place of ``path`` if the block succeeds."""
-    path = Path(path).resolve()
+    path = Path(os.path.realpath(path))
     require_writable(path)
     temporary = _temporary_beside(path)
     try:

@@ -15,6 +15,14 @@ Array = NDArray[Any]
 _TORCH_TYPES = {np.dtype(name) for name in ("float16", "float32", "float64", "uint8", "int64")}
 
 
+class OnDisk:
+    """A matrix that is read from files only as its rows are asked for."""
+
+    shape: tuple[int, int]
+    #: What the files hold for each row.
+    example_shape: tuple[int, ...]
+
+
 def as_tensor(rows: Matrix) -> Tensor:
     """Return rows that are in memory as a tensor, shared where possible; never write to it."""
     if isinstance(rows, Tensor):
@@ -40,8 +48,12 @@ def is_resident(matrix: Matrix) -> bool:
 
 def is_on_disk(matrix: Matrix) -> bool:
     """Whether scattered rows are much dearer to read than adjacent ones."""
-    return isinstance(matrix, np.memmap) or hasattr(matrix, "paths")
+    return isinstance(matrix, np.memmap | OnDisk)
 
 
 def is_double(matrix: Matrix) -> bool:
-    return matrix.dtype == torch.float64 or getattr(matrix.dtype, "char", "") == "d"
+    return type_name(matrix.dtype) == "float64"
+
+
+def type_name(dtype: torch.dtype | np.dtype[Any]) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")

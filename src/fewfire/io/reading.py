@@ -4,6 +4,7 @@ import errno
 import glob
 import os
 import re
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from tokenize import TokenError
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from safetensors import SafetensorError
 from scipy.io.matlab import MatReadError
 
@@ -45,7 +47,9 @@ def read(path: PathLike, **options: Any) -> Any:
 
 
 def is_table(content: Any) -> bool:
-    return hasattr(content, "notes")
+    """Arrays never wait for the table readers to be imported."""
+    module = sys.modules.get("fewfire.io.tables.table")
+    return module is not None and isinstance(content, module.Table)
 
 
 def files_at(path: PathLike) -> list[Path]:
@@ -82,7 +86,7 @@ def read_content(path: PathLike, options: ReadOptions, keep_empty_rows: bool = F
     if not path.is_file() and (len(files) != 1 or path.is_dir()):
         return _read_many(path, files, options)
     path, suffix = files[0], files[0].suffix.lower()
-    with _explained(path):
+    with explained(path):
         if suffix in (*TEXT_SUFFIXES, ".parquet", ".xlsx") and not arrays.is_idx(path):
             from fewfire.io.tables.delimited import read_delimited
             from fewfire.io.tables.typed import read_parquet, read_workbook
@@ -92,9 +96,7 @@ def read_content(path: PathLike, options: ReadOptions, keep_empty_rows: bool = F
         array = _read_array(path, suffix, options.variable)
         if options.transpose:
             return (
-                array.T
-                if len(array.shape) == 2 and hasattr(array, "T")
-                else np.moveaxis(np.asarray(array), -1, 0)
+                array.T if scipy.sparse.issparse(array) else np.moveaxis(np.asarray(array), -1, 0)
             )
         return array
 
@@ -127,7 +129,7 @@ def _read_array(path: Path, suffix: str, variable: str | None) -> Any:
 def _read_many(path: Path, files: list[Path], options: ReadOptions) -> Any:
     found = []
     for file in files:
-        with _explained(file):
+        with explained(file):
             if file.suffix.lower() == ".npy":
                 found.append(shards.Shard.of_npy(file))
             elif file.suffix.lower() == ".safetensors":
@@ -144,7 +146,7 @@ def _read_many(path: Path, files: list[Path], options: ReadOptions) -> Any:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
     """Name the file in whatever error its reader raises."""
     try:
         yield

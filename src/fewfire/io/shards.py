@@ -15,7 +15,7 @@ from torch import Tensor
 
 from fewfire.errors import FewfireError
 from fewfire.io.arrays import chosen_variable
-from fewfire.io.matrices import Array
+from fewfire.io.matrices import Array, OnDisk
 
 SUFFIXES = (".npy", ".safetensors")
 
@@ -71,7 +71,7 @@ class Shard:
         return chosen_variable(shards, variable, path)
 
 
-class Shards:
+class Shards(OnDisk):
     """A matrix whose rows are those of its shards in order. Plain reads keep memory flat."""
 
     def __init__(self, shards: list[Shard]) -> None:
@@ -85,10 +85,9 @@ class Shards:
                     f"{first.shape[1:]}, {shard.path.name} {shard.dtype} of {shard.shape[1:]}."
                 )
         self.shards, self.dtype = shards, first.dtype
-        self.paths = [shard.path for shard in shards]
         self.starts = np.cumsum([0, *(shard.shape[0] for shard in shards)])
         self.shape = int(self.starts[-1]), math.prod(first.shape[1:])
-        self.image_shape = first.shape[1:] if len(first.shape) > 2 else None
+        self.example_shape = first.shape[1:]
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -9,16 +9,16 @@ import numpy as np
 import scipy.sparse
 
 from fewfire.errors import FewfireError
-from fewfire.io.atomic import replacing, require_writable
+from fewfire.io.atomic import PathLike, replacing, require_writable
 from fewfire.io.reading import is_table
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 SUFFIXES = (".npy", ".npz", ".mat", *TABLE_SUFFIXES)
 
 
-def require_format(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> None:
+def require_format(path: PathLike, suffixes: tuple[str, ...] = SUFFIXES) -> None:
     """Raise now the error that `write` would raise about the name."""
-    if path.suffix.lower() not in suffixes:
+    if Path(path).suffix.lower() not in suffixes:
         raise FewfireError(
             f"Cannot write {path}: its extension must be one of {', '.join(suffixes)}."
         )

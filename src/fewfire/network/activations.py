@@ -1,18 +1,52 @@
 """Elementwise activations. To add one, write its class and enter it in ``ACTIVATIONS``."""
 
+from abc import ABC, abstractmethod
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 aten = torch.ops.aten
 
 
-class Activation:
-    """The identity, and the interface of the others."""
+class Nonlinearity(ABC):
+    """What follows a layer's product: an `Activation`, or a rule that selects a few units."""
 
-    module: type[nn.Module] = nn.Identity
-    onnx = "Identity"
+    name: str
     #: The values of a unit that is off and fully on; None if the activation is unbounded.
     bounds: tuple[float, float] | None = None
+    #: Whether it looks across rows, so that inference needs thresholds in its place.
+    couples_rows = False
+
+    @abstractmethod
+    def apply(self, z: Tensor) -> Any: ...
+
+    @abstractmethod
+    def backward(self, a: Any, upstream: Any) -> Any: ...
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        return []
+
+    def gradients(self, a: Any, error: Any) -> list[Tensor]:
+        """Return the derivatives by ``parameters``, given the one by the pre-activations."""
+        return []
+
+    def formula(self, z: Tensor) -> Tensor:
+        """Return the dense output, by operations that a `Formula` can record."""
+        return self.apply(z)
+
+    def fields(self) -> dict[str, Any]:
+        """Return all that another tool, or a model file, must know of it."""
+        return {"activation": self.name}
+
+
+class Activation(Nonlinearity):
+    """The identity, and the interface of the others."""
+
+    name = "linear"
+    #: Whether the derivative is continuous, which L-BFGS relies on.
+    is_smooth = True
 
     def apply(self, z: Tensor) -> Tensor:
         """Return ``f(z)``, overwriting ``z``."""
@@ -28,8 +62,7 @@ class Activation:
 
 
 class Sigmoid(Activation):
-    module = nn.Sigmoid
-    onnx = "Sigmoid"
+    name = "sigmoid"
     bounds = (0.0, 1.0)
 
     def apply(self, z: Tensor) -> Tensor:
@@ -43,8 +76,7 @@ class Sigmoid(Activation):
 
 
 class Tanh(Activation):
-    module = nn.Tanh
-    onnx = "Tanh"
+    name = "tanh"
     bounds = (-1.0, 1.0)
 
     def apply(self, z: Tensor) -> Tensor:
@@ -58,8 +90,8 @@ class Tanh(Activation):
 
 
 class Relu(Activation):
-    module = nn.ReLU
-    onnx = "Relu"
+    name = "relu"
+    is_smooth = False
 
     def apply(self, z: Tensor) -> Tensor:
         return z.relu_()
@@ -69,8 +101,7 @@ class Relu(Activation):
 
 
 class Elu(Activation):
-    module = nn.ELU
-    onnx = "Elu"
+    name = "elu"
 
     def apply(self, z: Tensor) -> Tensor:
         return nn.functional.elu_(z)
@@ -79,10 +110,4 @@ class Elu(Activation):
         return upstream.addcmul_(upstream, a.clamp(max=0))
 
 
-ACTIVATIONS: dict[str, Activation] = {
-    "sigmoid": Sigmoid(),
-    "tanh": Tanh(),
-    "relu": Relu(),
-    "elu": Elu(),
-    "linear": Activation(),
-}
+ACTIVATIONS = {kind.name: kind() for kind in (Sigmoid, Tanh, Relu, Elu, Activation)}

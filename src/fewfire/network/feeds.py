@@ -1,7 +1,7 @@
-"""Feeds turn rows of data into the inputs and targets of a task."""
+"""Feeds turn a source's rows into what the network sees and what it is scored on."""
 
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import torch
 from torch import Generator, Tensor
@@ -9,65 +9,62 @@ from torch import Generator, Tensor
 from fewfire.network.noise import Noise
 
 
-class Examples(NamedTuple):
+@dataclass
+class Examples:
     inputs: Tensor
+    #: For an autoencoder, the very tensor that ``inputs`` is.
     targets: Tensor
     #: 1 for the cells that count in the loss and 0 for the others; None if all count.
     weights: Tensor | None = None
 
+    def __len__(self) -> int:
+        return len(self.inputs)
 
-class Feed(Protocol):
-    def __call__(self, rows: Tensor, generator: Generator | None) -> Examples:
-        """Make examples, with noise only if there is a generator to draw it from."""
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Examples":
+        inputs = function(self.inputs)
+        return Examples(inputs, inputs if self.targets is self.inputs else function(self.targets))
 
 
 def fill_gaps(rows: Tensor, fill: Tensor | None) -> Tensor:
     return rows if fill is None else torch.where(rows.isnan(), fill, rows)
 
 
+def known_cells(rows: Tensor) -> Tensor:
+    """Return 0 for each gap and 1 for the other cells."""
+    return rows.eq(rows).type_as(rows)
+
+
 @dataclass
-class Reconstruction:
-    """Predict the clean row. A missing cell enters as ``fill`` and stays out of the loss."""
+class Feed:
+    """Corrupts the inputs. A missing cell enters as ``fill``, and as a target does not count."""
 
     noise: Noise | None = None
     fill: Tensor | None = None
 
-    def __call__(self, rows: Tensor, generator: Generator | None) -> Examples:
-        weights = None if self.fill is None else rows.isnan().logical_not_().to(rows.dtype)
-        clean = fill_gaps(rows, self.fill)
+    def __call__(self, rows: Examples, generator: Generator | None) -> Examples:
+        """Noise is added only if there is a generator to draw it from."""
+        clean = fill_gaps(rows.inputs, self.fill)
         noisy = self.noise.corrupt(clean, generator) if self.noise and generator else clean
-        return Examples(noisy, clean, weights)
+        if rows.targets is not rows.inputs:
+            return Examples(noisy, rows.targets)
+        return Examples(noisy, clean, None if self.fill is None else known_cells(rows.inputs))
 
 
 @dataclass
-class Classification:
-    """Predict the one-hot label that ends each row from the columns before it."""
-
-    n_classes: int
-    features: Reconstruction
-
-    def __call__(self, rows: Tensor, generator: Generator | None) -> Examples:
-        inputs = self.features(rows[:, : -self.n_classes], generator).inputs
-        return Examples(inputs, rows[:, -self.n_classes :])
-
-
-@dataclass
-class Imputation:
-    """Hide some known cells and predict just those.
+class Hiding(Feed):
+    """Hides the cells that the noise would hit, and scores the network on just those.
 
     The inputs are the centred cells x, their mask, and sin(f·x) and cos(f·x) for each frequency.
     """
 
-    hiding: Noise | None
-    fill: Tensor
-    frequencies: list[float]
+    frequencies: list[float] = field(default_factory=list)
 
-    def __call__(self, rows: Tensor, generator: Generator | None) -> Examples:
-        known = rows.isnan().logical_not_().to(rows.dtype)
-        filled = fill_gaps(rows, self.fill)
+    def __call__(self, rows: Examples, generator: Generator | None) -> Examples:
+        known, filled = known_cells(rows.inputs), fill_gaps(rows.inputs, self.fill)
         shown = (
-            self.hiding.kept(rows, generator).mul_(known) if self.hiding and generator else known
+            self.noise.kept(filled, generator).mul_(known) if self.noise and generator else known
         )
+        assert self.fill is not None
         cells = (filled - self.fill).mul_(shown)
         angles = [cells * frequency for frequency in self.frequencies]
         waves = [wave for angle in angles for wave in (angle.sin(), angle.cos_().mul_(shown))]

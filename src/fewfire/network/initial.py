@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Generator, Tensor
@@ -12,8 +13,8 @@ from fewfire.network.layers import Layer, SelectingLayer
 from fewfire.network.network import Network
 from fewfire.network.objective import Objective
 from fewfire.network.products import product
-from fewfire.network.selection import Selection
-from fewfire.network.sparse import SparseCode, dense
+from fewfire.network.sparse.code import Signal, dense
+from fewfire.network.sparse.selection import Selection
 
 
 def random_layer(
@@ -38,7 +39,6 @@ def random_autoencoder(
     widths: list[int],
     activation: Activation,
     selection: Selection | None,
-    tied: bool,
     like: Tensor,
     generator: Generator,
 ) -> Network:
@@ -47,45 +47,33 @@ def random_autoencoder(
     if selection:
         directions = torch.nn.functional.normalize(encoder[-1].weight.T.contiguous(), dim=1)
         encoder[-1] = SelectingLayer(directions, encoder[-1].bias, selection)
-    decoder = []
-    for layer in reversed(encoder):
-        bias = like.new_zeros(len(layer.weight))
-        if tied:
-            decoder.append(Layer(layer.matrix, bias, activation, not layer.transposed))
-        else:
-            matrix = layer.weight.T.clone(memory_format=torch.contiguous_format)
-            decoder.append(Layer(matrix, bias, activation))
+    matrices = [layer.weight.T.clone(memory_format=torch.contiguous_format) for layer in encoder]
+    decoder = [Layer(m, like.new_zeros(m.shape[1]), activation) for m in reversed(matrices)]
     decoder[-1].activation = ACTIVATIONS["linear"]
     return Network(encoder + decoder, len(encoder))
 
 
-def centre(
-    objective: Objective, sample: Examples, n_rows: int, generator: Generator, n_trained: int = 0
-) -> None:
-    """Centre each layer on its mean input, for a sample of ``n_rows`` over all processes.
+def centre(objective: Objective, sample: Examples, generator: Generator | None) -> None:
+    """Centre each layer on its mean input, for a sample of which each process has a part.
 
-    The first ``n_trained`` layers keep their function. The others start at rest: the code at
-    the penalty's target, and the output at the mean row.
+    Without a generator the network keeps its function. With one it starts at rest, as the
+    objective's terms see it: the code at the penalty's target, and the output at the mean row.
     """
-    network = objective.network
+    network, signal = objective.network, cast(Signal, sample.inputs)
+    n_rows = int(objective.total([torch.tensor(len(sample))])[0])
 
     def mean(rows: Tensor) -> Tensor:
         return objective.total([rows.sum(0, dtype=torch.float64)])[0].div(n_rows).to(rows.dtype)
 
-    signal: Tensor | SparseCode = sample.inputs
+    resting = objective.resting_biases(mean(sample.targets)) if generator else {}
     for index, layer in enumerate(network.layers):
+        signal = network.run(signal, index - 1, index) if index else signal
         if isinstance(signal, Tensor):
             layer.shift_centre(mean(signal))
-        if index >= n_trained:
-            layer.bias.zero_()
-            if index == 0 and isinstance(signal, Tensor) and layer not in network.selecting:
+        if generator:
+            layer.bias[:] = resting.get(index, 0)
+            if index == 0 and not layer.k:
                 _fit_first_layer(objective, dense(layer.operand(signal)), n_rows, generator)
-            if index == network.depth - 1 and objective.penalty:
-                layer.bias.copy_(objective.penalty.resting_bias(layer.bias))
-        if layer is not network.layers[-1]:
-            signal = network.run(signal, index, index + 1)
-        elif index >= n_trained:
-            layer.bias.copy_(objective.loss.inverse(mean(sample.targets)))
 
 
 def _fit_first_layer(objective: Objective, rows: Tensor, n_rows: int, generator: Generator) -> None:
@@ -96,7 +84,7 @@ def _fit_first_layer(objective: Objective, rows: Tensor, n_rows: int, generator:
     """
     layers = objective.network.layers
     first, last = layers[0], layers[-1]
-    bounds = getattr(first.activation, "bounds", None)
+    bounds = first.activation.bounds
     if bounds:
         shares = rows.new_empty(len(rows), len(first.bias)).uniform_(-1, 1, generator=generator)
         (mixtures,) = objective.total([product(rows.T, shares)])

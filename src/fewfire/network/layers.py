@@ -1,14 +1,18 @@
 """Layers: ``activation((x − centre) @ weight + bias)``, forward and backward."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from fewfire.network.activations import Activation
+from fewfire.network.activations import ACTIVATIONS, Nonlinearity
 from fewfire.network.products import product
-from fewfire.network.selection import Selection
-from fewfire.network.sparse import Signal, SparseCode, dense
+from fewfire.network.sparse.code import Signal, SparseCode, dense
+from fewfire.network.sparse.selection import Selection, trained_rule
 
 
+@dataclass(eq=False)
 class Layer:
     """A layer with a dense output; its input may be dense or a `SparseCode`.
 
@@ -17,16 +21,46 @@ class Layer:
     but it conditions the problem and keeps offsets from eating bfloat16's eight bits.
     """
 
-    activation: Activation | Selection
+    matrix: Tensor
+    bias: Tensor
+    activation: Nonlinearity
+    transposed: bool = False
 
-    def __init__(
-        self, matrix: Tensor, bias: Tensor, activation: Activation, transposed: bool = False
-    ) -> None:
-        self.matrix, self.bias, self.transposed = matrix, bias, transposed
-        self.activation = activation
+    #: The units that fire on a row if the output is a `SparseCode`, and otherwise 0.
+    k = 0
+
+    def __post_init__(self) -> None:
         self.centre: Tensor | None = None
-        self.precision = matrix.dtype
+        self.precision = self.matrix.dtype
         self.rounded: Tensor | None = None
+
+    def fields(self) -> dict[str, Any]:
+        """Return what `layer_of` takes: the output is ``activation(x @ weight + bias)``."""
+        return {"weight": self.weight, "bias": self.intercept, **self.activation.fields()}
+
+    def formula(self, x: Tensor) -> Tensor:
+        return self.activation.formula(torch.addmm(self.intercept, x, self.weight))
+
+    def to(self, like: Tensor, copy: bool = False) -> "Layer":
+        """Return the same function, uncentred and untied, in the type and place of ``like``."""
+        fields = self.fields().items()
+        return self.but(**{n: t.to(like, copy=copy) for n, t in fields if isinstance(t, Tensor)})
+
+    def but(self, **changes: Any) -> "Layer":
+        """Return the trained layer whose `fields` differ in these."""
+        return layer_of(**self.fields() | changes)
+
+    def trainable(self, like: Tensor) -> "Layer":
+        return self.to(like, copy=True)
+
+    def after(self, offset: Tensor, factor: Tensor) -> "Layer":
+        """Return the layer that first maps its input x to ``x · factor + offset``."""
+        bias = self.intercept + offset @ self.weight.double()
+        return self.but(weight=self.weight * factor[:, None], bias=bias).to(self.bias)
+
+    def before(self, offset: Tensor, factor: Tensor) -> "Layer":
+        """Return the layer whose pre-activations z become ``z · factor + offset``."""
+        return self.but(weight=self.weight * factor, bias=self.bias * factor + offset).to(self.bias)
 
     @property
     def weight(self) -> Tensor:
@@ -35,9 +69,9 @@ class Layer:
 
     @property
     def intercept(self) -> Tensor:
-        """The bias for an input that is not centred, in float64."""
+        """The bias for an input that is not centred."""
         if self.centre is None:
-            return self.bias.double()
+            return self.bias
         return self.bias.double() - self.centre.double() @ self.weight.double()
 
     def shift_centre(self, shift: Tensor) -> None:
@@ -90,8 +124,13 @@ class SelectingLayer(Layer):
     activation: Selection
 
     def __init__(self, matrix: Tensor, bias: Tensor, selection: Selection) -> None:
-        super().__init__(matrix, bias, Activation(), transposed=True)
-        self.activation = selection
+        super().__init__(matrix, bias, selection, transposed=True)
+        self.k = selection.k
+
+    def trainable(self, like: Tensor) -> Layer:
+        layer = self.to(like, copy=True)
+        assert isinstance(layer, SelectingLayer)
+        return SelectingLayer(layer.matrix, layer.bias, layer.activation.trainable())
 
     def operand(self, inputs: Signal) -> Tensor:
         return dense(inputs) if self.centre is None else dense(inputs) - self.centre
@@ -107,6 +146,15 @@ class SelectingLayer(Layer):
         assert isinstance(error, SparseCode)
         upstream = error.times(self.matrix) if pull else None
         return error.transposed_times(dense(operand)), error.unit_totals(), upstream
+
+
+def layer_of(
+    weight: Tensor, bias: Tensor, activation: str, k: int = 0, thresholds: Tensor | None = None
+) -> Layer:
+    """Return a trained layer from its `Layer.fields`."""
+    if thresholds is None:
+        return Layer(weight.contiguous(), bias, ACTIVATIONS[activation])
+    return SelectingLayer(weight.T.contiguous(), bias, trained_rule(activation, k, thresholds))
 
 
 def row_norms(layer: Layer) -> Tensor:

@@ -7,11 +7,15 @@ import torch
 from torch import Tensor
 
 from fewfire.network.activations import ACTIVATIONS, Activation
+from fewfire.network.formula import split
 from fewfire.network.products import inner
 
 
 class Loss(ABC):
     """A loss together with the output activation. Every method may overwrite ``logits``."""
+
+    #: Whether a change in the loss from rounding to bfloat16 is a change in the model's quality.
+    minds_rounding = True
 
     @abstractmethod
     def predict(self, logits: Tensor) -> Tensor:
@@ -61,6 +65,7 @@ class CrossEntropy(Squared):
     def evaluate(
         self, logits: Tensor, targets: Tensor, weights: Tensor | None
     ) -> tuple[Tensor, Tensor]:
+        targets = targets.clamp(0, 1)  # Later rows may leave the range, where there is no minimum.
         softplus = logits.abs().sigmoid_().log_().neg_().add_(logits.relu())
         value = _weighted(softplus.addcmul_(logits, targets, value=-1), weights).sum()
         return value, _weighted(self.predict(logits).sub_(targets), weights)
@@ -73,8 +78,11 @@ class CrossEntropy(Squared):
 class Softmax(Loss):
     """``−Σ x·log softmax(z)``, for one-hot rows ``x``."""
 
+    # The loss nears zero, so rounding looks large in it, yet changes no label.
+    minds_rounding = False
+
     def predict(self, logits: Tensor) -> Tensor:
-        return logits.softmax(1)
+        return logits.softmax(-1)
 
     def evaluate(
         self, logits: Tensor, targets: Tensor, weights: Tensor | None
@@ -117,7 +125,7 @@ class Blocks(Loss):
         return torch.cat([loss.inverse(part) for loss, (part,) in self._split(mean)])
 
     def _split(self, *tensors: Tensor) -> list[tuple[Loss, tuple[Tensor, ...]]]:
-        pieces = zip(*(t.split_with_sizes(self.widths, -1) for t in tensors), strict=True)
+        pieces = zip(*(split(t, self.widths) for t in tensors), strict=True)
         return list(zip(self.losses, pieces, strict=True))
 
 

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from fewfire.network.layers import Layer, SelectingLayer
-from fewfire.network.selection import JumpRelu
-from fewfire.network.sparse import Signal, SparseCode, dense
+from fewfire.network.sparse.code import Signal, dense
 
 #: Draws the factors by which dropout multiplies a hidden layer's input.
 Thinning = Callable[[Tensor], Tensor]
@@ -22,6 +21,8 @@ class Trace:
     outputs: list[Signal] = field(default_factory=list)
     errors: list[Signal] = field(default_factory=list)
     dropout: dict[int, Tensor] = field(default_factory=dict)
+    #: The derivatives that the objective's terms supply, by the outputs of these layers.
+    pushes: dict[int, Tensor] = field(default_factory=dict)
 
 
 class Network:
@@ -31,9 +32,39 @@ class Network:
         self.layers, self.depth = layers, depth
         self.matrices = list({id(layer.matrix): layer.matrix for layer in layers}.values())
         self.selecting = [layer for layer in layers if isinstance(layer, SelectingLayer)]
-        learnt = [s.activation.thresholds for s in self.selecting if s.activation.learns_thresholds]
+        learnt = [parameter for layer in layers for parameter in layer.activation.parameters]
         self.parameters = [*self.matrices, *(layer.bias for layer in layers), *learnt]
         self.dtype, self.device = layers[0].bias.dtype, layers[0].bias.device
+
+    @property
+    def code_layer(self) -> Layer:
+        return self.layers[self.depth - 1]
+
+    @property
+    def like(self) -> Tensor:
+        """A tensor of the network's type, on its device."""
+        return self.layers[0].bias
+
+    def to(self, like: Tensor) -> "Network":
+        """Return a trained network in the type and place of ``like``; itself if it is there."""
+        if (like.dtype, like.device) == (self.dtype, self.device):
+            return self
+        return Network([layer.to(like) for layer in self.layers], self.depth)
+
+    def tied(self) -> "Network":
+        """Return the network whose decoder uses the encoder's matrices, transposed."""
+        encoder = self.layers[: self.depth]
+        decoder = [
+            Layer(source.matrix, layer.bias, layer.activation, not source.transposed)
+            for source, layer in zip(encoder[::-1], self.layers[self.depth :], strict=True)
+        ]
+        return Network(encoder + decoder, self.depth)
+
+    def formula(self, x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
+        """Do what `run` does, by operations that a `Formula` can record."""
+        for layer in self.layers[start:stop]:
+            x = layer.formula(x)
+        return x
 
     @property
     def n_weights(self) -> int:
@@ -85,12 +116,10 @@ class Network:
             trace.outputs.append(layer.forward(trace.operands[index]))
         return trace.outputs[-1]
 
-    def backward(self, trace: Trace, error: Signal, push: Tensor | None = None) -> list[Tensor]:
-        """Return each parameter's gradient, given the derivative by the logits.
-
-        ``push`` is a further derivative by the code, which a penalty supplies.
-        """
+    def backward(self, trace: Trace) -> list[Tensor]:
+        """Return each parameter's gradient, from the trace's ``pushes``."""
         gradients: dict[int, Tensor] = {}
+        error: Signal = trace.pushes[len(self.layers) - 1]
         for index, layer in reversed(list(enumerate(self.layers))):
             trace.errors.insert(0, error)
             operand = trace.operands[index]
@@ -101,17 +130,10 @@ class Network:
                 break
             if index in trace.dropout:
                 upstream = dense(upstream).mul_(trace.dropout[index])
-            if index == self.depth and push is not None:
-                upstream = dense(upstream).add_(push)
+            if index - 1 in trace.pushes:
+                upstream = dense(upstream).add_(trace.pushes[index - 1])
             activation, output = self.layers[index - 1].activation, trace.outputs[index - 1]
-            error = activation.backward(output, upstream)  # type: ignore[arg-type]
-            if isinstance(activation, JumpRelu):
-                assert isinstance(output, SparseCode)
-                assert isinstance(error, SparseCode)
-                steer = activation.threshold_gradient(output, error, max(len(output), 1))
-                gradients[id(activation.thresholds)] = steer
+            error = activation.backward(output, upstream)
+            own = activation.gradients(output, error)
+            gradients.update(zip(map(id, activation.parameters), own, strict=True))
         return [gradients[id(parameter)] for parameter in self.parameters]
-
-    def tensors(self) -> list[Tensor]:
-        """Return every tensor that training changes."""
-        return self.parameters + [layer.centre for layer in self.layers if layer.centre is not None]

@@ -1,4 +1,4 @@
-"""The objective J = loss + weight decay + sparsity, and its gradient."""
+"""The objective J, a sum of terms, and its gradient."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -7,42 +7,27 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from fewfire.network.feeds import Examples, Feed, Reconstruction
-from fewfire.network.layers import row_norms
-from fewfire.network.losses import Loss
+from fewfire.network.feeds import Examples, Feed
 from fewfire.network.network import Network, Thinning, Trace
 from fewfire.network.noise import keep_mask
-from fewfire.network.penalties import Penalty
-from fewfire.network.products import inner
-from fewfire.network.sparse import Signal, SparseCode, dense
-
-#: The entries of `Evaluation.terms`. The first three add up to J.
-TERMS = ("loss", "weight_decay", "sparsity", "mean_activation")
+from fewfire.network.sparse.code import Signal, SparseCode, dense
+from fewfire.network.terms import Block, Term
 
 # A penalty needs the mean over all blocks before any can be backpropagated. The encoder's
 # outputs are kept in between up to this many values, and beyond it computed again.
 KEPT_ACTIVATIONS = 32_000_000
 
-# A mean activation taken over fewer rows than this is blended with that of earlier batches.
-# The penalty is convex, so on a few rows it would press every single activation to the target.
-STEADY_ROWS = 128
-
-
-class Block(NamedTuple):
-    """Examples whose inputs are ready for the first layer's products."""
-
-    operand: Signal
-    targets: Tensor
-    weights: Tensor | None
-
 
 class Evaluation(NamedTuple):
-    terms: Tensor
+    #: Each term's value, and last the code's mean activation.
+    values: Tensor
     gradients: list[Tensor]
-    #: Each code unit's mean activation, if there is a penalty.
-    means: Tensor | None
     #: The last block's trace.
     trace: Trace
+
+    @property
+    def objective(self) -> Tensor:
+        return self.values[:-1].sum()
 
 
 @dataclass
@@ -53,16 +38,33 @@ class Objective:
     """
 
     network: Network
-    loss: Loss
-    feed: Feed = field(default_factory=Reconstruction)
-    weight_decay: float = 0.0
-    penalty: Penalty | None = None
+    terms: list[Term]
+    feed: Feed = field(default_factory=Feed)
     dropout: float = 0.0
     total: Callable[[list[Tensor]], list[Tensor]] = list
 
-    def block(self, examples: Examples) -> Block:
+    def block(self, rows: Examples, generator: Generator | None = None) -> Block:
+        examples = self.feed(rows, generator)
         operand = self.network.layers[0].operand(examples.inputs)
         return Block(operand, examples.targets, examples.weights)
+
+    def named(self, values: list[float]) -> dict[str, float]:
+        """Return an evaluation's values as a history has them."""
+        entry = {"objective": sum(values[:-1]), "loss": 0.0, "weight_decay": 0.0, "sparsity": 0.0}
+        names = [*(term.name for term in self.terms), "mean_activation"]
+        return entry | dict(zip(names, values, strict=True))
+
+    def resting_biases(self, mean_target: Tensor) -> dict[int, Tensor]:
+        found = (term.resting_biases(self.network, mean_target) for term in self.terms)
+        return {index: bias for biases in found for index, bias in biases.items()}
+
+    def memory(self) -> list[Tensor]:
+        return [tensor for term in self.terms for tensor in term.memory()]
+
+    def tensors(self) -> list[Tensor]:
+        """Return every tensor that training changes."""
+        centres = [layer.centre for layer in self.network.layers if layer.centre is not None]
+        return [*self.network.parameters, *centres, *self.memory()]
 
     def evaluate(
         self,
@@ -71,83 +73,55 @@ class Objective:
         *,
         gradient: bool = True,
         generator: Generator | None = None,
-        running_means: Tensor | None = None,
+        is_step: bool = False,
     ) -> Evaluation:
-        """Evaluate J over ``n_rows`` rows, of which this process holds ``blocks``."""
+        """Evaluate J over ``n_rows`` rows, of which this process holds ``blocks``.
+
+        ``is_step`` says that the rows are one of a series of batches.
+        """
         network, thin = self.network, self._thinning(generator)
         network.forget_rounding()
         kept: dict[int, Trace] = {}
-        means = slope = None
-        sparsity = network.layers[0].bias.new_zeros(())
-        if self.penalty:
-            means = self._mean_activations(self.penalty, blocks, n_rows, kept, thin)
-            if running_means is not None and n_rows < STEADY_ROWS:
-                means = running_means.lerp_(means, n_rows / STEADY_ROWS)
-            norms = row_norms(network.layers[network.depth]) if self.penalty.uses_norms else 1.0
-            sparsity, slope = self.penalty.evaluate(means, norms)
+
+        def sweep(summarise: Callable[[Tensor], Tensor]) -> Tensor:
+            totals, n_kept = [], 0
+            for index, block in enumerate(blocks):
+                trace = kept.get(index) or Trace([block.operand])
+                code = dense(network.forward(trace, network.depth, thin))
+                totals.append(summarise(code))
+                n_kept += sum(output.shape[0] * output.shape[1] for output in trace.outputs)
+                if n_kept <= KEPT_ACTIVATIONS or code.is_cuda or not index:
+                    kept[index] = trace
+            return self.total([torch.stack(totals).sum(0)])[0] / n_rows
+
+        surveys = [term.survey(network, sweep, n_rows if is_step else None) for term in self.terms]
 
         # Dividing by the rows takes a pass over either the errors or the gradients: the smaller.
         early = network.selecting or n_rows * len(network.layers[-1].bias) < network.n_weights
         sums: list[Tensor] = []
-        for index, (operand, targets, weights) in enumerate(blocks):
-            trace = kept.pop(index, None) or Trace([operand])
-            logits = dense(network.forward(trace, thin=thin))
-            loss, error = self.loss.evaluate(logits, targets, weights)
-            code = trace.outputs[network.depth - 1]
-            parts = [torch.stack([loss, _mean_total(code)])]
-            if gradient:
-                push = None
-                if self.penalty and slope is not None:
-                    push = self.penalty.backward(dense(code), slope / n_rows if early else slope)
-                parts += network.backward(trace, error.mul_(1 / n_rows) if early else error, push)
+        for index, block in enumerate(blocks):
+            trace = kept.pop(index, None) or Trace([block.operand])
+            network.forward(trace, thin=thin)
+            found = [
+                t.on_rows(network, trace, block, 1 / n_rows if early else 1) for t in self.terms
+            ]
+            parts = [self._stacked([*found, _mean_total(trace.outputs[network.depth - 1])])]
+            parts += network.backward(trace) if gradient else []
             sums = [a.add_(b) for a, b in zip(sums, parts, strict=True)] if sums else parts
 
         totals, *gradients = self.total(sums)
-        loss, activation = totals / n_rows
         if gradients and not early:
             torch._foreach_mul_(gradients, 1 / n_rows)
-        if gradients:
-            self._regularise(gradients, means)
-        terms = [loss, self._decay(), sparsity, activation if means is None else means.mean()]
-        return Evaluation(torch.stack(terms), gradients, means, trace)
+        rests = [term.rest(network, gradients) for term in self.terms]
+        values = self._stacked([*rests, None]).add_(totals, alpha=1 / n_rows)
+        for means in surveys:
+            if means is not None:
+                values[-1] = means.mean()
+        return Evaluation(values, gradients, trace)
 
-    def _mean_activations(
-        self,
-        penalty: Penalty,
-        blocks: Iterable[Block],
-        n_rows: int,
-        kept: dict[int, Trace],
-        thin: Thinning | None,
-    ) -> Tensor:
-        totals, n_kept = [], 0
-        for index, block in enumerate(blocks):
-            trace = Trace([block.operand])
-            code = dense(self.network.forward(trace, self.network.depth, thin))
-            totals.append(penalty.total(code))
-            n_kept += sum(output.shape[0] * output.shape[1] for output in trace.outputs)
-            if n_kept <= KEPT_ACTIVATIONS or code.is_cuda or not index:
-                kept[index] = trace
-        return self.total([torch.stack(totals).sum(0)])[0] / n_rows
-
-    def _decay(self) -> Tensor:
-        if not self.weight_decay:
-            return self.network.layers[0].bias.new_zeros(())
-        squares = [inner(matrix, matrix) for matrix in self.network.matrices]
-        return torch.stack(squares).sum() * (self.weight_decay / 2)
-
-    def _regularise(self, gradients: list[Tensor], means: Tensor | None) -> None:
-        """Add the derivatives that do not pass through the rows."""
-        network = self.network
-        if self.weight_decay:
-            for gradient, matrix in zip(gradients, network.matrices, strict=False):
-                gradient.add_(matrix, alpha=self.weight_decay)
-        if self.penalty and self.penalty.uses_norms and means is not None:
-            decoder = network.layers[network.depth]
-            gradient = gradients[network.slot(decoder.matrix)]
-            factors = self.penalty.weight * means / row_norms(decoder).clamp(min=1e-12)
-            (gradient.T if decoder.transposed else gradient).addcmul_(
-                decoder.weight, factors[:, None]
-            )
+    def _stacked(self, values: list[Tensor | None]) -> Tensor:
+        zero = self.network.like.new_zeros(())
+        return torch.stack([zero if value is None else value for value in values])
 
     def _thinning(self, generator: Generator | None) -> Thinning | None:
         if not self.dropout or generator is None:

@@ -19,6 +19,8 @@ class Penalty(ABC):
 
     #: Whether the penalty also depends on the norms of the decoder's rows.
     uses_norms = False
+    #: Whether it pulls each unit's mean to ``target``, smoothly.
+    has_target = True
 
     def __post_init__(self) -> None:
         self.off, on = self.activation.bounds or (0.0, 1.0)
@@ -78,7 +80,7 @@ class SquaredDistance(Penalty):
 class L1(Penalty):
     """Mean absolute activation times the decoder row's norm, so that rescaling cannot evade it."""
 
-    uses_norms = True
+    uses_norms, has_target = True, False
 
     def total(self, code: Tensor) -> Tensor:
         return code.abs().sum(0)

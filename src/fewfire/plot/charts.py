@@ -7,20 +7,24 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from sklearn.decomposition import PCA
 
+from fewfire.data.layout import intake, taken
 from fewfire.io.matrices import Array
+from fewfire.model.describing import round_name
+from fewfire.model.model import Fitted, Model
+from fewfire.model.reconstructor import Metrics, Reconstructor
 from fewfire.plot.canvas import axes
-from fewfire.plot.grids import taken
+from fewfire.spec import TARGETED
 
 #: A map shows at most this many rows.
 MAP_ROWS = 5000
 
 
-def history(model: Any, *, ax: Axes | None = None) -> Axes:
+def history(model: Fitted, *, ax: Axes | None = None) -> Axes:
     """Draw the objective and each of its terms against the iteration or epoch."""
-    ax = axes(ax, 5.5, 3.6)
+    model, ax = model.as_model(), axes(ax, 5.5, 3.6)
     curves = {
         name: values
-        for name, values in model.history_.items()
+        for name, values in model.history.items()
         if name != "mean_activation" and max(values) > 0
     }
     if curves.get("objective") == curves.get("loss"):
@@ -33,7 +37,7 @@ def history(model: Any, *, ax: Axes | None = None) -> Axes:
             label=name.replace("_", " "),
         )
     ax.set(
-        xlabel="iteration" if model.solver_ == "lbfgs" else "epoch",
+        xlabel=round_name(model),
         yscale="log" if curves else "linear",
     )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -42,24 +46,25 @@ def history(model: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def mean_activations(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
+def mean_activations(model: Fitted, X: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the histogram of the units' mean activations on ``X``, against the target.
 
     For the top-k family it is of how often the units fire, against k / units.
     """
-    return activity(model, model.evaluate(X), axes(ax, 5.5, 3.6))
+    model = Reconstructor.of(model)
+    return activity(model, model.metrics(X), axes(ax, 5.5, 3.6))
 
 
-def activity(model: Any, metrics: Any, ax: Axes) -> Axes:
-    k, recipe = model.weights_[model.depth_ - 1].k, model.recipe_
-    if k:
+def activity(model: Model, metrics: Metrics, ax: Axes) -> Axes:
+    target: float | None
+    if k := model.spec.k:
         shares, target = metrics.firing_frequencies, k / len(metrics.firing_frequencies)
         alive = shares[shares > 0]
         ax.hist(alive, np.geomspace(alive.min(initial=target) / 1.1, 1, 50).tolist())
         ax.set(xscale="log", xlabel="share of rows on which a unit fires")
     else:
         means = metrics.mean_activations
-        target = recipe.sparsity_target if recipe.sparsity in ("kl", "squared") else None
+        target = model.spec.sparsity_target if model.spec.sparsity in TARGETED else None
         ax.hist(means, 60, range=(min(0, means.min()), max(means.max(), 2 * (target or 1e-9))))
         ax.set_xlabel("mean activation")
         ax.xaxis.set_major_locator(MaxNLocator(5))
@@ -70,7 +75,7 @@ def activity(model: Any, metrics: Any, ax: Axes) -> Axes:
     return ax
 
 
-def code_map(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
+def code_map(model: Fitted, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     """Draw the codes in two dimensions beside the rows' first two principal components.
 
     A wider code is shown by its own first two. ``y`` colours the points, and ``ax`` is a pair of
@@ -80,8 +85,9 @@ def code_map(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
         whole = axes(ax, 9, 4.4)
         whole.set_axis_off()
         ax = [whole.inset_axes((left, 0, 0.48, 0.94)) for left in (0, 0.52)]
+    model = model.as_model()
     rows, numbers = spread_rows(X, MAP_ROWS)
-    codes = model._plain_codes(rows)
+    codes = model.encode(rows)
     views = {
         "Codes": codes if isinstance(codes, np.ndarray) else codes.toarray(),
         "PCA": scaled_rows(model, rows),
@@ -101,13 +107,14 @@ def code_map(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     return ax
 
 
-def scaled_rows(model: Any, X: Any) -> Array:
+def scaled_rows(model: Model, X: Any) -> Array:
     """Return rows as the network sees them, with the mean in each gap."""
-    job = model._inference(X)
+    job = model.inference(X)
     return job.map(job.filled)
 
 
 def spread_rows(X: Any, most: int) -> tuple[Any, Array]:
     """Return some rows from all over ``X``, and their numbers."""
+    X = intake(X, may_hold_text=True)
     numbers = np.sort(np.random.default_rng(0).permutation(X.shape[0])[:most])
-    return X.iloc[numbers] if hasattr(X, "iloc") else taken(X, numbers), numbers
+    return taken(X, numbers), numbers

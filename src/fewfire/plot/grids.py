@@ -8,16 +8,24 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fewfire import images
+from fewfire.data.layout import as_array, intake, taken
 from fewfire.errors import FewfireError
-from fewfire.estimators.base import Model
-from fewfire.io.matrices import Array, as_tensor
+from fewfire.io.matrices import Array
+from fewfire.model.model import Fitted, Model
+from fewfire.model.reconstructor import Reconstructor
 from fewfire.plot.canvas import axes
+from fewfire.training.resolve import randomness
 
 Shape = tuple[int, ...] | None
 
 
 def filters(
-    model: Any, *, depth: int = 1, n: int = 400, shape: Shape = None, ax: Axes | None = None
+    model: Fitted | Array,
+    *,
+    depth: int = 1,
+    n: int = 400,
+    shape: Shape = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw what the first ``n`` units of an encoder layer respond to, in input space.
 
@@ -25,28 +33,34 @@ def filters(
     unit's picture is the sum of the filters below it, weighted by its connections to them.
     Mid-grey is zero, and each picture has its own contrast.
     """
-    rows = input_filters(model, depth) if isinstance(model, Model) else np.asarray(model)
-    tiles = contrasted(as_tiles(rows[:n], shape or _shape_of(model, rows)))
+    if isinstance(model, Fitted):
+        rows, shape = input_filters(model.as_model(), depth), shape or _trained_shape(model)
+    else:
+        rows = np.asarray(model)
+    tiles = contrasted(as_tiles(rows[:n], shape or _shape_of(rows)))
     return _draw(tiles, math.ceil(math.sqrt(len(tiles))), ax)
 
 
 def reconstructions(
-    model: Any, X: Any, *, n: int = 10, shape: Shape = None, ax: Axes | None = None
+    model: Fitted, X: Any, *, n: int = 10, shape: Shape = None, ax: Axes | None = None
 ) -> Axes:
     """Draw the first ``n`` rows clean, with the training noise if there is any, and restored."""
+    model, X = Reconstructor.of(model), intake(X)
     rows = {"clean": X[:n]}
-    if model.recipe_.noise:
-        rows["noisy"] = model.corrupt(rows["clean"])
+    if model.spec.noise:
+        seed = randomness(model.settings.random_state).randint(2**31)
+        rows["noisy"] = model.corrupt(rows["clean"], seed)
     rows["restored"] = model.reconstruct(rows.get("noisy", rows["clean"]))
     tiles = as_tiles(
-        np.concatenate([_array(part) for part in rows.values()]), shape or _shape_of(model, X)
+        np.concatenate([as_array(part) for part in rows.values()]),
+        shape or _trained_shape(model) or _shape_of(X),
     )
     count = len(tiles) // len(rows)
     return _draw(in_unit_range(tiles, tiles[:count]), count, ax, list(rows))
 
 
 def top_inputs(
-    model: Any,
+    model: Fitted,
     X: Any,
     units: int | Sequence[int] = range(8),
     *,
@@ -55,12 +69,14 @@ def top_inputs(
     ax: Axes | None = None,
 ) -> Axes:
     """Draw, in a line for each of some code units, the ``n`` rows that excite it most."""
-    strongest = model.top_examples(X, n).rows
+    strongest = model.as_model().top_examples(X := intake(X), n).rows
     chosen = [unit for unit in np.atleast_1d(units).tolist() if unit < len(strongest)]
     if not chosen:
         raise FewfireError(f"units must be below {len(strongest)}, the code's width.")
     numbers = strongest[chosen].ravel()
-    tiles = as_tiles(taken(X, numbers.clip(0)), shape or _shape_of(model, X))
+    tiles = as_tiles(
+        as_array(taken(X, numbers.clip(0))), shape or _trained_shape(model) or _shape_of(X)
+    )
     tiles = in_unit_range(tiles, tiles)
     tiles[numbers < 0] = 1
     return _draw(tiles, strongest.shape[1], ax, [f"unit {unit}" for unit in chosen])
@@ -68,9 +84,9 @@ def top_inputs(
 
 def input_filters(model: Model, depth: int) -> Array:
     """Return, units × inputs, the product of the encoder's first ``depth`` weight matrices."""
-    coefs = model.coefs_
-    if not 1 <= depth <= model.depth_:
-        raise FewfireError(f"depth must be from 1 to {model.depth_}, not {depth}.")
+    coefs = [layer.weight.numpy() for layer in model.network.layers]
+    if not 1 <= depth <= model.network.depth:
+        raise FewfireError(f"depth must be from 1 to {model.network.depth}, not {depth}.")
     return (np.linalg.multi_dot(coefs[:depth]) if depth > 1 else coefs[0]).T
 
 
@@ -80,7 +96,7 @@ def contrasted(tiles: Array) -> Array:
 
 
 def in_unit_range(tiles: Array, reference: Array) -> Array:
-    low, high = np.nanmin(reference), np.nanmax(reference)
+    low, high = float(np.nanmin(reference)), float(np.nanmax(reference))
     return np.nan_to_num((tiles - low) / ((high - low) or 1)).clip(0, 1)
 
 
@@ -95,25 +111,12 @@ def mosaic(tiles: Array, n_columns: int, gap: int = 1) -> Array:
     return sheet[: len(sheet) - gap, : sheet.shape[1] - gap]
 
 
-def taken(X: Any, numbers: Array) -> Array:
-    rows = (
-        X.iloc[numbers]
-        if hasattr(X, "iloc")
-        else X.tocsr()[numbers]
-        if hasattr(X, "tocsr")
-        else X[numbers]
-    )
-    return _array(rows)
+def _trained_shape(model: Fitted) -> Shape:
+    return model.as_model().schema.layout.image_shape
 
 
-def _array(rows: Any) -> Array:
-    return as_tensor(np.asarray(rows) if hasattr(rows, "iloc") else rows).cpu().float().numpy()
-
-
-def _shape_of(model: Any, rows: Any) -> tuple[int, ...]:
-    shape = getattr(model, "image_shape_", None) or (
-        rows.shape[1:] if len(rows.shape) > 2 else images.square_shape(rows.shape[1])
-    )
+def _shape_of(rows: Any) -> tuple[int, ...]:
+    shape = rows.shape[1:] if len(rows.shape) > 2 else images.square_shape(rows.shape[1])
     if shape is None:
         raise FewfireError(
             f"{rows.shape[1]} values make no square picture. Give shape=(height, width)."

@@ -7,29 +7,28 @@ from typing import Any
 import numpy as np
 
 from fewfire import images
-from fewfire.estimators.reconstructing import Metrics
+from fewfire.data.layout import as_array, is_frame, taken
 from fewfire.io.matrices import Array
-from fewfire.plot.grids import as_tiles, contrasted, in_unit_range, input_filters, mosaic, taken
+from fewfire.model.reconstructor import Metrics, Reconstructor
+from fewfire.plot.grids import as_tiles, contrasted, in_unit_range, input_filters, mosaic
 
 N_EXAMPLES, N_COLUMNS, TEXT_CHARACTERS = 6, 5, 200
 #: Pictures are shrunk until a sheet of them has at most about this many pixels.
 SHEET_PIXELS = 16_000_000
 
 
-def picture_shape(model: Any, X: Any) -> tuple[int, ...] | None:
+def picture_shape(model: Reconstructor, X: Any) -> tuple[int, ...] | None:
     """Flat rows count as pictures only if they are a square number of pixel-like values."""
-    like_pixels = (
-        model.scaling_.method in (None, "pixels", "minmax") and model.scaling_.low.min() >= 0
-    )
-    if hasattr(X, "columns") or not (
-        model.image_shape_ or (like_pixels and model.n_features_in_ >= 36)
-    ):
-        return None
-    return images.picture_shape(model)
+    layout, scaling = model.schema.layout, model.schema.scaling
+    like_pixels = scaling.method in (None, "pixels", "minmax") and scaling.low.min() >= 0
+    is_pictures = layout.image_shape or (like_pixels and layout.n_features >= 36)
+    return images.picture_shape(model) if is_pictures and not is_frame(X) else None
 
 
-def gallery(model: Any, X: Any, metrics: Metrics, texts: list[str] | None) -> dict[str, Any]:
-    top, filters = model.top_examples(X, N_EXAMPLES), input_filters(model, model.depth_)
+def gallery(
+    model: Reconstructor, X: Any, metrics: Metrics, texts: list[str] | None
+) -> dict[str, Any]:
+    top, filters = model.top_examples(X, N_EXAMPLES), input_filters(model, model.network.depth)
     shown = np.unique(top.rows[top.rows >= 0])
     data: dict[str, Any] = {
         "frequency": _rounded(metrics.firing_frequencies),
@@ -40,13 +39,14 @@ def gallery(model: Any, X: Any, metrics: Metrics, texts: list[str] | None) -> di
         "texts": texts and [str(texts[row])[:TEXT_CHARACTERS] for row in shown],
     }
     if shape := picture_shape(model, X):
-        examples = as_tiles(taken(X, shown if len(shown) else np.zeros(1, int)), shape)
+        examples = as_tiles(as_array(taken(X, shown if len(shown) else np.zeros(1, int))), shape)
         sheets = contrasted(as_tiles(filters, shape)), in_unit_range(examples, examples)
         return data | {"filterSheet": _sheet(sheets[0]), "exampleSheet": _sheet(sheets[1])}
-    names = [f"column {index}" for index in range(filters.shape[1])]
-    if model.columns_:  # A category's levels are cells of the table too.
-        learnt = [str(model.columns_.columns[index].name) for index in model.columns_.learnt]
-        names = model.columns_.input_names if texts else [learnt[i] for i in model.scaling_.sources]
+    layout = model.schema.layout
+    names = layout.input_names
+    if layout.columns and not texts:  # A category's levels are cells of the table too.
+        learnt = [str(layout.columns[index].name) for index in layout.learnt]
+        names = [learnt[index] for index in model.schema.scaling.sources]
     count = min(N_COLUMNS, filters.shape[1])
     columns = np.argpartition(-np.abs(filters), count - 1, axis=1)[:, :count]
     weights = np.take_along_axis(filters, columns, 1)

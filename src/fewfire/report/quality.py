@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
-from fewfire.estimators.reconstructing import Metrics
+from fewfire.model.reconstructor import Metrics, Reconstructor
 from fewfire.plot import history, reconstructions
 from fewfire.plot.charts import activity, scaled_rows, spread_rows
 from fewfire.report.gallery import picture_shape
@@ -18,9 +18,9 @@ from fewfire.report.gallery import picture_shape
 PCA_VALUES = 16_000_000
 
 
-def quality(model: Any, X: Any, metrics: Metrics) -> dict[str, str]:
-    n_units, k = len(metrics.firing_frequencies), model.weights_[model.depth_ - 1].k
-    rows = scaled_rows(model, spread_rows(X, max(500, PCA_VALUES // model.scaling_.width))[0])
+def quality(model: Reconstructor, X: Any, metrics: Metrics) -> dict[str, str]:
+    n_units, k = len(metrics.firing_frequencies), model.spec.k
+    rows = scaled_rows(model, spread_rows(X, max(500, PCA_VALUES // model.schema.width))[0])
     size, explained = k or n_units, 1.0
     if size < min(rows.shape) and rows.var(0).any():
         explained = PCA(size, random_state=0).fit(rows).explained_variance_ratio_.sum()
@@ -33,10 +33,10 @@ def quality(model: Any, X: Any, metrics: Metrics) -> dict[str, str]:
     }
 
 
-def charts(model: Any, X: Any, metrics: Metrics) -> dict[str, str]:
+def charts(model: Reconstructor, X: Any, metrics: Metrics) -> dict[str, str]:
     """Return each chart's title and its picture as a data address."""
     drawings: dict[str, Callable[[Axes], Any]] = {}
-    if model.history_:
+    if model.history:
         drawings["Training"] = lambda ax: history(model, ax=ax)
     drawings["Sparsity"] = lambda ax: activity(model, metrics, ax)
     if shape := picture_shape(model, X):

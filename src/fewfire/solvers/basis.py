@@ -6,8 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from fewfire.machine.ranks import Ranks
 from fewfire.network.products import product
-from fewfire.solvers.ranks import Ranks
 
 
 @dataclass

@@ -6,19 +6,17 @@ A sparsity penalty adds one very stiff direction to each code unit, along which 
 activation changes. That is a rank-one term, which the Sherman-Morrison formula inverts exactly.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Generator, Tensor
 
+from fewfire.machine.ranks import Ranks
 from fewfire.network.feeds import Examples
 from fewfire.network.network import Network, Trace
-from fewfire.network.noise import keep_mask
 from fewfire.network.objective import Objective
-from fewfire.network.products import product
-from fewfire.network.sparse import dense
+from fewfire.network.sparse.code import dense
 from fewfire.solvers.basis import Basis
-from fewfire.solvers.ranks import Ranks
 
 AXES = 64
 DAMPING = 1e-3
@@ -53,16 +51,20 @@ def estimate(
     ranks: Ranks,
 ) -> list[LayerCurvature]:
     """Estimate each layer's curvature from a sample of examples."""
-    network, n_rows = objective.network, ranks.count(len(sample.inputs))
+    network, n_rows = objective.network, ranks.count(len(sample))
+
+    def per_row(sums: Tensor) -> Tensor:
+        return ranks.total([sums])[0] / n_rows
 
     def mean(rows: Tensor) -> Tensor:
-        return ranks.total([rows.sum(0)])[0] / n_rows
+        return per_row(rows.sum(0))
 
     network.forget_rounding()
     trace = Trace([objective.block(sample).operand])
-    logits = dense(network.forward(trace))
-    signs = keep_mask(logits, 0.5, generator).mul_(2).sub_(1)
-    network.backward(trace, objective.loss.probe(logits, signs))
+    network.forward(trace)
+    for term in objective.terms:
+        term.probe(trace, generator)
+    network.backward(trace)
 
     layers = []
     for index, (operand, error) in enumerate(zip(trace.operands, trace.errors, strict=True)):
@@ -77,22 +79,18 @@ def estimate(
         diagonal = torch.cat([variances, variances.new_ones(1)])[:, None] * mean(dense(error) ** 2)
         layers.append(LayerCurvature(centre, basis, variances, diagonal))
     _share_between_tied(network, layers)
+    ridge = sum(term.ridge for term in objective.terms)
     for layer in layers:
         for part in layer.diagonal[:-1], layer.diagonal[-1]:
-            part += DAMPING * part.mean() + objective.weight_decay + 1e-12
+            part += DAMPING * part.mean() + ridge + 1e-12
 
-    if objective.penalty:
-        index, penalty = network.depth - 1, objective.penalty
-        code = dense(trace.outputs[index])
-        push = penalty.backward(code, code.new_ones(code.shape[1])).expand_as(code).clone()
-        slopes = network.layers[index].activation.backward(code, push)  # type: ignore[arg-type]
-        inputs = dense(trace.operands[index])
-        along = product(inputs.T, dense(slopes).to(inputs.dtype)).to(code.dtype)
-        sums = [torch.cat([along, dense(slopes).sum(0)[None]]), penalty.total(code)]
-        direction, means = (part / n_rows for part in ranks.total(sums))
-        solved, stiffness = layers[index].solve(direction), penalty.curvature(means)
-        correction = solved * (stiffness / (1 + stiffness * (direction * solved).sum(0)))
-        layers[index] = replace(layers[index], stiff=[direction, correction])
+    code = layers[network.depth - 1]
+    for term in objective.terms:
+        if found := term.stiffness(network, trace, per_row):
+            direction, stiffness = found
+            solved = code.solve(direction)
+            factors = stiffness / (1 + stiffness * (direction * solved).sum(0))
+            code.stiff = [direction, solved * factors]
     return layers
 
 

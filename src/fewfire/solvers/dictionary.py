@@ -1,73 +1,170 @@
-"""Upkeep of a wide sparse code during training: unit-norm decoder rows, and no dead units."""
+"""Training a wide sparse code: decoder rows that keep their norms, and no dead units."""
 
-from dataclasses import dataclass
-from typing import Self
+import math
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
 from torch.nn.functional import normalize
 
+from fewfire.data.rows import Source
+from fewfire.machine.ranks import Ranks
 from fewfire.network.layers import row_norms
-from fewfire.network.network import Network, Trace
-from fewfire.network.objective import Objective
+from fewfire.network.network import Network
+from fewfire.network.objective import Evaluation, Objective
 from fewfire.network.products import has_fast_bfloat16, inner, product
-from fewfire.network.sparse import SparseCode, dense
+from fewfire.network.sparse.acceleration import kernels_for
+from fewfire.network.sparse.code import SparseCode, dense
 from fewfire.solvers.basis import Basis
-from fewfire.solvers.ranks import Ranks
-from fewfire.solvers.rows import Source
+from fewfire.solvers.minibatch import Minibatch, MinibatchState
+from fewfire.solvers.updates import Adam, Sgd, Soap
+from fewfire.spec import NEGLIGIBLE_RATE, Spec
 
 #: A unit is dead if it stays silent while the average unit fires this many times.
 PATIENCE = 300
 
 
-def normalise_decoder(network: Network) -> None:
-    decoder = network.layers[network.depth]
-    decoder.weight.div_(row_norms(decoder).clamp_(min=1e-12)[:, None])
-
-
 @dataclass
-class Dictionary:
-    #: How often each unit has fired since the last revival.
-    firings: Tensor
+class DictionaryAdam(Adam):
+    """Adam where most units see a gradient only now and then."""
+
+    #: A multiple of the learning rate for each parameter.
+    factors: list[float] = field(default_factory=list)
+
+    betas = (0.75, 0.999)
+
+    def step(self, network: Network, gradients: list[Tensor], rate: Tensor) -> None:
+        self.count.add_(1)
+        for index, factor in enumerate(self.factors):
+            self._adam(network.parameters, gradients, rate * factor, slice(index, index + 1))
+
+
+class DictionarySolver(Minibatch):
+    """Holds each decoder row at the norm that it starts with, and revives dead units.
+
+    That norm is 1, unless the dictionary comes from another tool.
+    """
+
+    n_steps, many_rows = 1700, 1_000_000
 
     @classmethod
-    def start(cls, network: Network) -> Self:
-        normalise_decoder(network)
-        return cls(torch.zeros_like(network.layers[network.depth - 1].bias))
+    def default_rate(cls, spec: Spec, batch_size: int) -> float:
+        return min(6e-3, 3e-3 * math.sqrt(8 * batch_size / max(spec.widths)))
 
-    @staticmethod
-    def count(network: Network, trace: Trace, firings: Tensor) -> None:
-        code = trace.outputs[network.depth - 1]
+    @classmethod
+    def suit(cls, objective: Objective, source: Source, generator: Generator) -> None:
+        if objective.network.depth == 1:
+            _seed(objective, source, generator, Ranks.join())
+        _set_norms(objective.network, 1)
+
+    def __init__(self, objective: Objective, *job: Any) -> None:
+        self._decoder = objective.network.layers[objective.network.depth]
+        norms = row_norms(self._decoder)
+        self._norms = 1.0 if torch.allclose(norms, torch.ones_like(norms), 1e-4) else norms
+        super().__init__(objective, *job)
+        # How often each unit has fired: here in this stretch, and anywhere since the last revival.
+        self._firings = torch.zeros_like(norms)
+        self.state.memory.append(torch.zeros_like(norms))
+
+    def _descend(self, result: Evaluation) -> None:
+        code = result.trace.outputs[self.network.depth - 1]
         if isinstance(code, SparseCode):
-            firings.index_add_(0, code.units, code.values.sign())
+            self._firings.index_add_(0, code.units, code.values.sign())
         else:
-            firings += code.sign().sum(0)
+            self._firings += code.sign().sum(0)
+        self._move(result.gradients)
 
-    @property
-    def is_due(self) -> bool:
-        return float(self.firings.mean()) >= PATIENCE
+    def _move(self, gradients: list[Tensor]) -> None:
+        self.state.update.step(self.network, gradients, self._rate)
+        _set_norms(self.network, self._norms)
 
-    def revive(self, network: Network, trace: Trace, generator: Generator, ranks: Ranks) -> None:
-        """Point dead units at what is missing from a trace's worst reconstructions."""
-        encoder, decoder = network.layers[network.depth - 1 : network.depth + 1]
-        residuals = -dense(trace.errors[network.depth])
-        most = ranks.count(len(residuals) * ranks.leads) // 2
-        dead = (self.firings == 0).nonzero()[:most, 0]
-        self.firings.zero_()
+    def _tend(self, is_sound: bool) -> None:
+        firings = self.state.memory[-1]
+        if is_sound:
+            firings += self.ranks.total([self._firings])[0]
+        self._firings.zero_()
+        # A revived unit must be able to settle.
+        can_settle = (self.progress or 0) < 0.8 and self.spec.learning_rate > NEGLIGIBLE_RATE
+        if float(firings.mean()) >= PATIENCE and can_settle:
+            self._revive(firings)
+            firings.zero_()
+
+    def _revive(self, firings: Tensor) -> None:
+        """Point dead units at what is missing from a sample's worst reconstructions."""
+        encoder, ranks = self.network.code_layer, self.ranks
+        before = self._evaluate_sample()
+        residuals = -dense(before.trace.errors[self.network.depth])
+        dead = (firings == 0).nonzero()[: ranks.count(len(residuals) * ranks.leads) // 2, 0]
         if not len(dead):
             return
         directions = residuals.new_empty(len(dead), residuals.shape[1])
         if ranks.leads:
             badness = torch.linalg.vector_norm(residuals / residuals.abs().mean(), dim=1) ** 4
             odds = badness.nan_to_num_(0, 0) + 1e-20
-            directions = residuals[torch.multinomial(odds, len(dead), generator=generator)]
+            directions = residuals[torch.multinomial(odds, len(dead), generator=self.generator)]
         directions = ranks.from_leader(normalize(directions, dim=1, eps=1e-30))
         encoder.weight.T[dead] = directions * torch.linalg.vector_norm(encoder.weight, dim=0).mean()
-        decoder.weight[dead] = directions
+        self._decoder.weight[dead] = directions
         encoder.bias[dead] = 0
+        _set_norms(self.network, self._norms)
+        # A run that may end at any step cannot wait for new units to stop displacing better ones.
+        for _ in range(8 if self.spec.open_ended else 0):
+            if self._evaluate_sample().objective <= 1.02 * before.objective:
+                break
+            encoder.weight.T[dead] *= 0.7
 
 
-def seed(objective: Objective, source: Source, generator: Generator, ranks: Ranks) -> None:
+class DictionarySoap(DictionarySolver):
+    name, rule = "soap", Soap
+
+
+class DictionarySgd(DictionarySolver):
+    name, rule = "sgd", Sgd
+
+
+class DictionaryDescent(DictionarySolver):
+    """Adam, with a rate for each parameter that suits its size."""
+
+    def carry_on(self, earlier: MinibatchState) -> None:
+        factors = self.state.update.factors
+        super().carry_on(earlier)
+        self.state.update.factors = factors
+
+    def _update_rule(self) -> Sgd:
+        """A filter's step moves its unit in proportion to the rows' norm; so must its bias's."""
+        rows, encoder = self._sample(), self.network.code_layer
+        inputs = dense(self.objective.block(rows).operand).to(self.network.dtype)
+        squares = float(self.ranks.total([inputs.square().sum()])[0])
+        row_norm = math.sqrt(squares / self.ranks.count(len(rows))) or 1.0
+        size = float(torch.as_tensor(self._norms).median()) or 1.0
+        special = {id(self._decoder.matrix): 2 * size, id(encoder.matrix): 1 / size}
+        special[id(encoder.bias)] = 2 * row_norm / size
+        rule = DictionaryAdam.start(self.network)
+        rule.factors = [special.get(id(parameter), 1.0) for parameter in self.network.parameters]
+        return rule
+
+    def _move(self, gradients: list[Tensor]) -> None:
+        """On a GPU, one kernel takes the step and puts the decoder's rows back to unit norm."""
+        rule, atoms = self.state.update, self._decoder.matrix
+        kernels = kernels_for(atoms, torch.float32)
+        if not kernels or self._decoder.transposed or isinstance(self._norms, Tensor):
+            super()._move(gradients)
+            return
+        rule.count.add_(1)
+        contiguous = [gradient.contiguous() for gradient in gradients]
+        for *tensors, factor in zip(
+            self.network.parameters, contiguous, *rule.moments, rule.factors, strict=True
+        ):
+            kernels.adam(tensors, rule.count, self._rate, factor, rule.betas, tensors[0] is atoms)
+
+
+def _set_norms(network: Network, norms: Tensor | float) -> None:
+    decoder = network.layers[network.depth]
+    decoder.weight.div_(row_norms(decoder).clamp_(min=1e-12).div_(norms)[:, None])
+
+
+def _seed(objective: Objective, source: Source, generator: Generator, ranks: Ranks) -> None:
     """Start a one-layer dictionary from rows of the data that are unlike each other.
 
     That is worth most of an epoch. Rows and filters are partly whitened, so that the directions
@@ -96,7 +193,7 @@ def seed(objective: Objective, source: Source, generator: Generator, ranks: Rank
     # A little of the random start keeps apart the atoms of duplicate or all-zero rows.
     atoms = ranks.from_leader(atoms).add_(normalize(decoder.weight[:count], dim=1), alpha=0.05)
     decoder.weight[:count] = atoms
-    normalise_decoder(network)
+    _set_norms(network, 1)
     if encoder.matrix is not decoder.matrix:
         encoder.weight.T.copy_(whitened(decoder.weight))
         # Similar atoms fire together and overshoot: scale the filters by the best factor.

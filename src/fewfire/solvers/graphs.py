@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Generator, Tensor
+from torch import Generator
+
+from fewfire.network.feeds import Examples
 
 # Libraries allocate their workspaces and compile their kernels in the first calls.
 EAGER_CALLS = 2
@@ -19,21 +21,23 @@ class Replayed:
         self._graph: torch.cuda.CUDAGraph | None = None
         self._n_calls = 0
 
-    def __call__(self, step: Callable[[Tensor], None], rows: Tensor) -> None:
+    def __call__(self, step: Callable[[Examples], None], rows: Examples) -> None:
         self._n_calls += 1
         if self._n_calls <= EAGER_CALLS:
             step(rows)
             return
         if self._graph is None:
-            self._rows = torch.empty_like(rows)
+            self._rows = rows.map(torch.empty_like)
             self._graph = self._capture(step)
-        self._rows.copy_(rows)
+        self._rows.inputs.copy_(rows.inputs)
+        if rows.targets is not rows.inputs:
+            self._rows.targets.copy_(rows.targets)
         self._graph.replay()
 
-    def _capture(self, step: Callable[[Tensor], None]) -> torch.cuda.CUDAGraph:
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self._rows.device)
+    def _capture(self, step: Callable[[Examples], None]) -> torch.cuda.CUDAGraph:
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self.generator.device)
         graph.register_generator_state(self.generator)
-        stream.wait_stream(torch.cuda.current_stream(self._rows.device))
+        stream.wait_stream(torch.cuda.current_stream(self.generator.device))
         # torch.cuda.graph would also collect garbage and empty the cache, which takes longer
         # than many fits. The thread that reads ahead may pin memory meanwhile.
         with torch.cuda.stream(stream), _without_collection():

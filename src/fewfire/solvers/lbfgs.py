@@ -2,15 +2,19 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from fewfire.data.rows import Rows
 from fewfire.errors import DivergenceError
-from fewfire.network.objective import Block
+from fewfire.machine.memory import require_memory
+from fewfire.network.objective import Objective
+from fewfire.network.terms import Block
 from fewfire.solvers.curvature import LayerCurvature, estimate, solve
-from fewfire.solvers.job import Job
-from fewfire.solvers.rows import Rows
+from fewfire.solvers.solver import Solver
+from fewfire.spec import Spec
 
 MEMORY = 10
 SAMPLE_ROWS = 2000
@@ -39,19 +43,33 @@ class LbfgsState:
     converged: bool = False
 
 
-class Lbfgs:
-    method = "lbfgs"
+def memory_needed(spec: Spec, n_rows: int) -> int:
+    values = 2 * n_rows * spec.widths[0] + (2 * MEMORY + 12) * spec.n_weights
+    return values * spec.like.itemsize
 
-    def __init__(self, job: Job, rows: Rows, max_iter: int, tol: float) -> None:
-        self.job, self.rows, self.max_iter, self.tol = job, rows, max_iter, tol
-        self.network = network = job.objective.network
+
+class Lbfgs(Solver):
+    name, converges = "lbfgs", True
+    source: Rows
+
+    @classmethod
+    def defaults(cls, spec: Spec, n_rows: int | None) -> dict[str, Any]:
+        # The larger the job, the more slowly its last digits come, and the less they are worth.
+        tol = 2e-5 + 1.1e-3 * ((n_rows or 0) * spec.n_weights / 3e7) ** 0.8
+        return {"max_iter": 400, "tol": min(1e-3, tol)}
+
+    def __init__(self, objective: Objective, rows: Rows, n_rows: int, spec: Spec) -> None:
+        super().__init__(objective, rows, n_rows, spec)
+        network, self.tol = self.network, spec.tol
+        remedy = "Use solver='soap', which holds one batch at a time."
+        require_memory(memory_needed(spec, len(rows)), spec.device, "L-BFGS", remedy)
+        rounded = self.round_if_faster(min(n_rows, self.block_size))
         self._sizes = [parameter.numel() for parameter in network.parameters]
         like = network.parameters[0]
         ring = like.new_zeros(MEMORY, sum(self._sizes))
-        rounded = network.precision != network.dtype
         self.state = LbfgsState(ring, ring.clone(), like.new_zeros(MEMORY, MEMORY), rounded=rounded)
         self._sample = rows.sample(
-            len(job.ranks.share(min(SAMPLE_ROWS, 2**24 // network.widest + 64)))
+            len(self.ranks.share(min(SAMPLE_ROWS, 2**24 // network.widest + 64)))
         )
         self._loaded: tuple[float, bool] | None = None
         self._blocks: list[Block] = []
@@ -62,17 +80,17 @@ class Lbfgs:
 
     @property
     def finished(self) -> bool:
-        return self.state.converged or self.n_iter >= self.max_iter
+        return self.state.converged or super().finished
 
     @property
     def progress(self) -> float:
         """The gain falls about geometrically, so its logarithm tells how near ``tol`` is."""
         gain = self._gain()
         nearness = math.log(gain) / math.log(self.tol) if 0 < self.tol < gain < 1 else 0.0
-        return max(self.n_iter / self.max_iter, nearness**2 * self._share())
+        return max(self.n_iter / self.spec.max_iter, nearness**2 * self._share())
 
     def advance(self) -> list[float]:
-        state, job = self.state, self.job
+        state = self.state
         self._load()
         if self.n_iter in (1, 3) or self.n_iter % (2 * WINDOW) == 0:
             self._refresh_curvature()
@@ -82,11 +100,11 @@ class Lbfgs:
             self._refresh_curvature()
             moved = self._search(self._direction())
         state.n_iter += 1
-        state.values.append(sum(self._terms[:3]))
+        state.values.append(sum(self._terms[:-1]))
         settled = self._share(self.n_iter - 1) == 1 and self._gain() < self.tol
         # Rounding can stall the search, or feign convergence.
         due = state.rounded and (settled or not moved or self.n_iter % (2 * WINDOW) == 0)
-        if due and not (moved and job.rounding_is_harmless(self._sample)):
+        if due and not (moved and self.rounding_is_harmless(self._sample)):
             state.rounded, state.values, state.order = False, [], []
             return self._terms
         state.converged = settled or (not moved and self._share(self.n_iter - 1) == 1)
@@ -103,10 +121,10 @@ class Lbfgs:
 
     def _share(self, n_iter: int | None = None) -> float:
         """The share of the rows to use: early iterations gain nothing from seeing them all."""
-        n_rows, network = self.job.n_rows or 1, self.network
+        n_rows, network = self.n_rows or 1, self.network
         if (
             n_rows * network.n_weights < LARGE_JOB
-            or self.max_iter < 100
+            or self.spec.max_iter < 100
             or network.device.type != "cpu"
         ):
             return 1.0
@@ -116,16 +134,17 @@ class Lbfgs:
 
     def _load(self) -> None:
         """Make the blocks and evaluate on them, if the share or the precision has changed."""
-        share, network, objective = self._share(), self.network, self.job.objective
+        share, network = self._share(), self.network
         if self._loaded == (share, self.state.rounded):
             return
         self._loaded, self._blocks = (share, self.state.rounded), []
         if not self.state.rounded:
             network.precision = network.dtype
-        rows = self.rows if share == 1 else self.rows.spread(math.ceil(share * len(self.rows)))
-        examples = (objective.feed(block, None) for block in rows.blocks(self.job.block_size))
-        self._blocks = [objective.block(block) for block in examples]
-        self._n_rows = self.job.ranks.count(len(rows))
+        rows = (
+            self.source if share == 1 else self.source.spread(math.ceil(share * len(self.source)))
+        )
+        self._blocks = [self.objective.block(block) for block in rows.blocks(self.block_size)]
+        self._n_rows = self.ranks.count(len(rows))
         self._position = _flat(network.parameters)
         self._terms, self._gradient = self._evaluate(self._position)
         if not math.isfinite(sum(self._terms)):
@@ -134,14 +153,15 @@ class Lbfgs:
             )
 
     def _refresh_curvature(self) -> None:
-        job, state = self.job, self.state
-        sample, generator = job.objective.feed(self._sample, None), job.reseeded(self.n_iter)
-        state.curvature = estimate(job.objective, sample, state.curvature, generator, job.ranks)
+        state, generator = self.state, self.reseeded(self.n_iter)
+        state.curvature = estimate(
+            self.objective, self._sample, state.curvature, generator, self.ranks
+        )
 
     def _evaluate(self, position: Tensor) -> tuple[list[float], Tensor]:
         torch._foreach_copy_(self.network.parameters, self._shaped(position))
-        result = self.job.objective.evaluate(self._blocks, self._n_rows)
-        return result.terms.tolist(), _flat(result.gradients)
+        result = self.objective.evaluate(self._blocks, self._n_rows)
+        return result.values.tolist(), _flat(result.gradients)
 
     def _precondition(self, vector: Tensor) -> Tensor:
         return _flat(solve(self.network, self.state.curvature, self._shaped(vector)))
@@ -170,12 +190,12 @@ class Lbfgs:
 
     def _search(self, direction: Tensor) -> bool:
         """Backtrack along ``direction`` to a sufficient decrease, and say whether one was found."""
-        value, slope, length = sum(self._terms[:3]), float(self._gradient.dot(direction)), 1.0
+        value, slope, length = sum(self._terms[:-1]), float(self._gradient.dot(direction)), 1.0
         patience = 4 if self.state.order and self.state.rounded else 12
         for _ in range(patience if slope < 0 else 0):
             position = torch.add(self._position, direction, alpha=length)
             terms, gradient = self._evaluate(position)
-            rise = sum(terms[:3]) - value
+            rise = sum(terms[:-1]) - value
             if rise < 1e-4 * length * slope:
                 self._remember(direction.mul_(length), gradient - self._gradient)
                 self._position, self._terms, self._gradient = position, terms, gradient

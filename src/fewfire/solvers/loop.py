@@ -11,10 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fewfire.network.objective import TERMS
 from fewfire.solvers.checkpoint import Checkpoint
-from fewfire.solvers.job import Solver
 from fewfire.solvers.progress import Reporter, progress_bar
+from fewfire.solvers.solver import Solver
 
 
 @dataclass
@@ -44,8 +43,6 @@ class Stopping:
 @dataclass
 class Loop:
     solver: Solver
-    title: str
-    verbose: bool | str
     stopping: Stopping | None = None
     checkpoint: Checkpoint | None = None
     record: Record = field(default_factory=Record)
@@ -56,9 +53,9 @@ class Loop:
 
     def run(self) -> None:
         """Train to the end. If interrupted, stop at a consistent state, save it, then raise."""
-        verbose = self.verbose if self.solver.job.ranks.leads else False
+        spec = self.solver.spec
         try:
-            with progress_bar(self.title, verbose) as report:
+            with progress_bar(spec.title, self.solver.ranks.leads and spec.verbose) as report:
                 # The user's own signal handler may return instead of raising.
                 while not self._finished:
                     with _deferred_signals() as received:
@@ -72,11 +69,11 @@ class Loop:
         solver = self.solver
         while not self._finished:
             n_iter = solver.n_iter
-            terms = solver.advance()
+            entry = solver.objective.named(solver.advance())
             if solver.n_iter > n_iter:
-                self._close_iteration(terms)
-            report(solver.progress, solver.n_iter, terms)
-            if solver.job.ranks.count(len(received)):
+                self._close_iteration(entry)
+            report(solver.progress, solver.n_iter, entry)
+            if solver.ranks.count(len(received)):
                 received[:] = received or [signal.SIGINT]
                 return
             if self.checkpoint and self.checkpoint.is_due:
@@ -84,16 +81,15 @@ class Loop:
 
     @property
     def _tensors(self) -> list[Tensor]:
-        return self.solver.job.objective.network.tensors()
+        return self.solver.objective.tensors()
 
     @property
     def _finished(self) -> bool:
         stalled = self.stopping is not None and self.record.n_stale >= self.stopping.patience
         return stalled or self.solver.finished
 
-    def _close_iteration(self, terms: list[float]) -> None:
+    def _close_iteration(self, entry: dict[str, float]) -> None:
         record, stopping = self.record, self.stopping
-        entry = {"objective": sum(terms[:3]), **dict(zip(TERMS, terms, strict=True))}
         if stopping:
             value = entry["objective"]
             if stopping.validate:
@@ -109,7 +105,7 @@ class Loop:
     def _save(self) -> None:
         if self.checkpoint:
             state = {"solver": self.solver.state, "record": vars(self.record)}
-            self.checkpoint.save({"seed": self.solver.job.seed, "network": self._tensors, **state})
+            self.checkpoint.save({"seed": self.solver.spec.seed, "network": self._tensors, **state})
 
 
 @contextmanager

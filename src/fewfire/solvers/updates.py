@@ -6,11 +6,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from fewfire.network.acceleration import kernels_for
+from fewfire.machine.ranks import Ranks
 from fewfire.network.network import Network, Trace
 from fewfire.solvers.basis import Basis
-from fewfire.solvers.dictionary import normalise_decoder
-from fewfire.solvers.ranks import Ranks
 
 AXES = 48
 REFRESH_STEPS = 40
@@ -147,44 +145,3 @@ def _unrotated(matrix: Tensor, bases: list[Basis | None]) -> Tensor:
     for dim, basis in enumerate(bases):
         matrix = basis.to(matrix.dtype).unrotate(matrix, dim) if basis else matrix
     return matrix
-
-
-@dataclass
-class DictionaryAdam(Adam):
-    """Adam for a wide sparse code, where most units see a gradient only now and then.
-
-    Its step includes putting the decoder's rows back to unit norm.
-    """
-
-    #: A multiple of the learning rate for each parameter.
-    factors: list[float] = field(default_factory=list)
-
-    betas = (0.75, 0.999)
-
-    @classmethod
-    def for_rows(cls, network: Network, row_norm: float) -> Self:
-        """A filter's step moves its unit in proportion to the rows' norm; so must its bias's."""
-        rule = cls.start(network)
-        encoder, decoder = network.layers[network.depth - 1 : network.depth + 1]
-        special = {id(decoder.matrix): 2.0, id(encoder.matrix): 1.0, id(encoder.bias): 2 * row_norm}
-        rule.factors = [special.get(id(parameter), 1.0) for parameter in network.parameters]
-        return rule
-
-    def step(self, network: Network, gradients: list[Tensor], rate: Tensor) -> None:
-        self.count.add_(1)
-        decoder = network.layers[network.depth]
-        kernels = kernels_for(decoder.matrix, torch.float32)
-        if not kernels or decoder.transposed:
-            for index, factor in enumerate(self.factors):
-                self._adam(network.parameters, gradients, rate * factor, slice(index, index + 1))
-            normalise_decoder(network)
-            return
-        contiguous = [gradient.contiguous() for gradient in gradients]
-        for *tensors, factor in zip(
-            network.parameters, contiguous, *self.moments, self.factors, strict=True
-        ):
-            unit_rows = tensors[0] is decoder.matrix
-            kernels.adam(tensors, self.count, rate, factor, self.betas, unit_rows)
-
-
-UPDATES: dict[str, type[Sgd]] = {"sgd": Sgd, "adam": Adam, "soap": Soap}

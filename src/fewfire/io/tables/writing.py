@@ -1,5 +1,6 @@
 """Writing tables. Text stays text: nothing that is written can run as a formula."""
 
+import io
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -89,13 +90,16 @@ def write_workbook(path: Path, parts: Iterable[Table]) -> None:
             f"A sheet holds {SHEET_ROWS:,} rows, {SHEET_COLUMNS:,} columns and "
             f"{CELL_CHARACTERS:,} characters a cell, which is too few. Write .csv or .parquet."
         )
-    with pd.ExcelWriter(path, "xlsxwriter") as writer:
+    # Built in memory, because XlsxWriter turns a full disk into an error of its own.
+    book, options = io.BytesIO(), {"options": {"in_memory": True}}
+    with pd.ExcelWriter(book, "xlsxwriter", engine_kwargs=options) as writer:
         sheet = writer.book.add_worksheet("Sheet1")
         sheet.add_write_handler(
             str,
             lambda s, row, col, text, *rest: s.write_string(row, col, text, *rest) if text else 0,
         )
         frame.to_excel(writer, sheet_name="Sheet1", index=False, header=names or False)
+    path.write_bytes(book.getbuffer())
 
 
 def _typed(table: Table) -> pd.DataFrame:

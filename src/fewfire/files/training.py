@@ -1,0 +1,145 @@
+"""Training an autoencoder, a stack or a classifier on a file."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fewfire import images
+from fewfire.data.layout import as_array, is_frame
+from fewfire.errors import FewfireError
+from fewfire.files import content as files
+from fewfire.files.content import Flags, take
+from fewfire.files.telling import say, say_facts
+from fewfire.io import pictures, reading
+from fewfire.io.atomic import PathLike, require_writable
+from fewfire.io.matrices import is_on_disk
+from fewfire.machine.ranks import Ranks
+from fewfire.model import file
+from fewfire.model.describing import facts
+from fewfire.model.model import Model
+from fewfire.settings import (
+    AutoencoderSettings,
+    ClassifierSettings,
+    ReadOptions,
+    StackSettings,
+    parameters,
+)
+from fewfire.training import classifier
+from fewfire.training import encoder as encoders
+from fewfire.training.checking import check
+
+
+def train(
+    data: PathLike,
+    out: PathLike,
+    stack: bool = False,
+    labels: str | None = None,
+    patch: int | None = None,
+    patches: int = 100_000,
+    checkpoint: PathLike | None = None,
+    **flags: Any,
+) -> None:
+    """Train on a file and save the model. ``labels`` names a column or a file."""
+    options, tuning = (
+        take(flags, ReadOptions),
+        take(flags, ClassifierSettings, "fine_tune", "dropout"),
+    )
+    _settings(flags, tuning, stack, None if labels is None else 0)  # Refuses bad flags at once.
+    files.require_distinct(out, data, labels if labels and Path(labels).is_file() else None)
+    if Ranks.join().leads:
+        require_writable(out)
+    if patch and labels:
+        raise FewfireError("--patch cannot be used with --labels, which label whole pictures.")
+    rows = _patches(data, options, patch, patches, flags) if patch else files.read(data, options)[1]
+    rows, arguments = (rows, (rows,)) if labels is None else _labelled(rows, labels, flags)
+    files.introduce(rows, AutoencoderSettings(**flags))
+    settings = _settings(flags, tuning, stack, None if labels is None else len(arguments[1]))
+    fit: Any = encoders.fit if labels is None else classifier.fit
+    began, so_far = time.perf_counter(), list[Model]()
+    try:
+        model = fit(settings, *arguments, checkpoint=checkpoint, keep=so_far.append)
+    except KeyboardInterrupt:
+        _keep_interrupted(so_far, Path(out), checkpoint)
+        raise
+    seconds = time.perf_counter() - began
+    file.save(model, out)
+    say_facts(facts(model))
+    say(f"Trained on {rows.shape[0]:,} rows in {seconds:.1f} s. Wrote {out}.")
+
+
+def _settings(flags: Flags, tuning: Flags, stack: bool, n_labels: int | None) -> Any:
+    classifies = n_labels is not None
+    running = {name: flags[name] for name in ("device", "random_state", "verbose") if name in flags}
+    if "dropout" in tuning and not classifies:
+        raise FewfireError("--dropout is for --labels. For noisy inputs, give --noise dropout.")
+    if tuning and not (stack or classifies):
+        raise FewfireError("--fine-tune and --no-fine-tune are for --stack or --labels.")
+    if classifies and not (stack or {"sparsity", "noise"} & set(flags)):
+        flags = parameters(classifier.default_encoder(n_labels or 0)) | flags
+    # The penalty's own flags say plainly enough that a penalty is wanted, and likewise for noise.
+    if "sparsity" not in flags and {"sparsity_target", "sparsity_weight", "k"} & set(flags):
+        flags = {"sparsity": "topk" if "k" in flags else "kl", **flags}
+    if "noise_level" in flags:
+        flags = {"noise": "gaussian", **flags}
+    first = AutoencoderSettings(**flags)
+    check(first)
+    encoder: Any = first
+    if stack:
+        if isinstance(first.hidden, str):
+            raise FewfireError("--stack needs the widths, such as --hidden 200,100.")
+        inner = replace(first, ignore=None, categorical=None, missing=None)
+        widths = np.atleast_1d(first.hidden).tolist()
+        layers = [replace(inner if i else first, hidden=width) for i, width in enumerate(widths)]
+        encoder = StackSettings(layers, tuning.get("fine_tune", True) and not classifies, **running)
+    return ClassifierSettings(encoder, **tuning, **running) if classifies else encoder
+
+
+def _patches(data: PathLike, options: Flags, size: int, count: int, flags: Flags) -> Any:
+    found = reading.pictures_at(data)
+    source = pictures.Pictures(found) if found else as_array(files.read(data, options)[1])
+    # Unless seeded otherwise, a resumed run and every other process must find the same patches.
+    seed = flags.get("random_state") or 0
+    rows = images.sample_patches(source, size, count, seed)
+    varies = {"noise", "noise_level"} & set(flags) and 0 <= rows.min() <= rows.max() <= 1
+    return images.vary_patches(rows, seed) if varies else rows
+
+
+def _labelled(rows: Any, source: str, flags: Flags) -> tuple[Any, tuple[Any, ...]]:
+    """Return the features, and the arguments of the classifier's fit."""
+    from fewfire.data.columns import positions, without_markers
+    from fewfire.io.labels import read_labels, split_labels
+
+    is_table = is_frame(rows)
+    if Path(source).is_file() and not (is_table and source in rows.columns):
+        labels = read_labels(Path(source), rows.shape[0])
+    elif not is_table:
+        raise FewfireError(f"--labels names {source}, but there is no such file.")
+    else:
+        (index,) = positions(rows, source, "--labels")
+        labels = without_markers(rows.iloc[:, [index]], flags.get("missing") or []).iloc[:, 0]
+        # Positions count the label column, which is about to go: name the columns instead.
+        for flag in "ignore", "categorical":
+            chosen = [i for i in positions(rows, flags.get(flag), flag) if i != index]
+            flags[flag] = [str(rows.columns[i]) for i in chosen] or None
+        rows = rows.drop(columns=rows.columns[index])
+    known, values = split_labels(labels)
+    say(f"{known.sum():,} rows have a label, and {(~known).sum():,} do not.")
+    if known.all():
+        return rows, (rows, values)
+    rows = np.asarray(rows) if is_on_disk(rows) else rows
+    return rows, (rows[known], values, rows[~known])
+
+
+def _keep_interrupted(so_far: list[Model], path: Path, checkpoint: PathLike | None) -> None:
+    """A half-trained model must not take the place of a finished one."""
+    kept = []
+    if so_far:
+        path = path.with_name(f"{path.stem}.interrupted{path.suffix}") if path.exists() else path
+        file.save(so_far[-1], path)
+        kept.append(f"The model so far is in {path}.")
+    if checkpoint:
+        kept.append(f"Run the same command to carry on from {checkpoint}.")
+    say(" ".join(["Interrupted.", *kept]))

@@ -1,0 +1,81 @@
+"""A fitted model in words."""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+from fewfire.model.model import Model
+from fewfire.network.layers import Layer
+from fewfire.spec import TARGETED
+
+if TYPE_CHECKING:
+    from fewfire.data.columns import Column
+
+_KINDS = {
+    "number": "Numbers",
+    "category": "Categories",
+    "id": "Ids, not learnt from",
+    "date": "Dates, not learnt from",
+    "text": "Free text, not learnt from",
+    "empty": "Empty columns",
+    "ignored": "Ignored",
+}
+_SCALES = {
+    None: "none",
+    "pixels": "pixels divided by their type's maximum",
+    "minmax": "each column to [0, 1]",
+    "standard": "each column to mean 0 and variance 1",
+    "global": "centred, then divided by one factor",
+}
+
+
+def facts(model: Model) -> dict[str, str]:
+    """Return what a model is and how it was trained, with every "auto" decided."""
+    spec, schema = model.spec, model.schema
+    layers = [str(spec.widths[0]), *map(_layer, model.network.layers[:-1])]
+    names = ["loss", "weight_decay", "sparsity", *["sparsity_target"] * (spec.sparsity in TARGETED)]
+    values = {n: getattr(spec, n) for n in (*names, "sparsity_weight", "noise", "noise_level")}
+    found = {
+        "Model": model.settings.kind,
+        "Input": " × ".join(map(str, schema.layout.shape)),
+        "Layers": " → ".join([*layers, f"{spec.widths[-1]} {spec.output}"]),
+        "Weights": f"{spec.n_weights:,}",
+        "Scaling": _SCALES[schema.scaling.method],
+        "Objective": ", ".join(
+            f"{name}={_short(value)}" for name, value in values.items() if value
+        ),
+    }
+    if schema.classes is not None:
+        found["Classes"] = listing(schema.classes.tolist())
+    if model.history:
+        final = model.history["objective"][-1]
+        found["Training"] = (
+            f"{model.n_iter} {round_name(model)}s of {model.solver}, ending at {final:.5g}"
+        )
+    return found
+
+
+def round_name(model: Model) -> str:
+    """Return what an entry of the model's history is."""
+    return "iteration" if model.solver == "lbfgs" else "epoch"
+
+
+def column_facts(columns: "list[Column]") -> dict[str, str]:
+    """Return the names of a table's columns under each kind."""
+    names = defaultdict(list)
+    for column in columns:
+        levels = f" ({len(column.levels)})" if column.kind == "category" else ""
+        names[column.kind].append(f"{column.name}{levels}")
+    return {title: listing(names[kind]) for kind, title in _KINDS.items() if kind in names}
+
+
+def listing(items: list[Any], most: int = 30) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more
+
+
+def _layer(layer: Layer) -> str:
+    return f"{len(layer.bias)} {layer.activation.name}" + (f" (k={layer.k})" if layer.k else "")
+
+
+def _short(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,149 @@
+"""Model format 2. docs/model-file.md describes each field; the names here are the format's own."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from fewfire import settings
+from fewfire.data.layout import Layout
+from fewfire.data.moments import Moments
+from fewfire.data.scaling import Scaling
+from fewfire.data.schema import Schema
+from fewfire.io import archive
+from fewfire.io.atomic import PathLike
+from fewfire.io.matrices import Array
+from fewfire.machine.ranks import Ranks
+from fewfire.model.classifier import Classifier
+from fewfire.model.describing import facts
+from fewfire.model.detector import Detector
+from fewfire.model.imputer import Imputer
+from fewfire.model.model import Model
+from fewfire.model.reconstructor import Reconstructor
+from fewfire.network.formula import Formula
+from fewfire.network.layers import layer_of
+from fewfire.network.network import Network
+from fewfire.spec import Spec
+
+Document = dict[str, Any]
+
+MODELS: dict[str, type[Model]] = dict.fromkeys(settings.KINDS, Reconstructor) | {
+    "AutoencoderClassifier": Classifier,
+    "AutoencoderDetector": Detector,
+    "AutoencoderImputer": Imputer,
+}
+
+# Each section's fields, in the order of the class that holds them.
+COLUMN = "name", "kind", "levels", "shares"
+SCALING = [
+    "method",
+    "offset",
+    "spread",
+    "category_sizes",
+    "mean",
+    "low",
+    "high",
+    "variance",
+    "has_gaps",
+    "zeros",
+]
+STATISTICS = "count", "mean", "squares", "low", "high", "zeros", "gaps"
+FORMULA = "steps", "constants", "outputs"
+OBJECTIVE = ["activation", "output", "tied", "loss", "weight_decay", "sparsity", "sparsity_target"]
+OBJECTIVE += ["sparsity_weight", "noise", "noise_level", "dropout"]
+
+
+def save(model: Model, path: PathLike) -> None:
+    settings.check(model.settings)
+    if Ranks.join().leads:
+        archive.write(path, "model", {"summary": facts(model), **document(model)})
+
+
+def document(model: Model) -> Document:
+    schema, layout = model.schema, model.schema.layout
+    return {
+        **_settings_document(model.settings),
+        "input": {
+            "shape": list(layout.shape),
+            "columns": [_section(column, COLUMN) for column in layout.columns],
+            "missing": layout.missing,
+            "has_names": layout.has_names,
+        },
+        "scaling": _section(schema.scaling, SCALING),
+        "statistics": schema.provisional and _section(schema.provisional, STATISTICS),
+        "classes": None if schema.classes is None else classes_document(schema.classes),
+        "layers": [layer.fields() for layer in model.network.layers],
+        "code_layer": model.network.depth,
+        "objective": {name: getattr(model.spec, name) for name in OBJECTIVE},
+        "training": {"solver": model.solver, "n_iter": model.n_iter, "history": model.history},
+        "formula": model.formula and _section(model.formula, FORMULA),
+        "threshold": model.threshold,
+        "parts": list(map(document, model.parts)),
+    }
+
+
+def model_of(doc: Document) -> Model:
+    given, training, statistics = doc["input"], doc["training"], doc["statistics"]
+    layout = Layout(tuple(given["shape"]))
+    if given["columns"]:
+        from fewfire.data.columns import Column, Columns
+
+        columns = [Column(*_values(column, COLUMN)) for column in given["columns"]]
+        layout = Columns(layout.shape, columns, given["missing"], given["has_names"])
+    schema = Schema(
+        layout,
+        Scaling(*_values(doc["scaling"], SCALING)),
+        doc["classes"] and np.array(doc["classes"]["values"], doc["classes"]["type"]),
+        statistics and Moments(*_values(statistics, STATISTICS)),
+    )
+    network = Network([layer_of(**fields) for fields in doc["layers"]], doc["code_layer"])
+    spec = Spec(_settings_of(doc), (), (), **{name: doc["objective"][name] for name in OBJECTIVE})
+    return MODELS[doc["estimator"]](
+        schema,
+        spec.for_network(network),
+        network,
+        training["history"],
+        training["n_iter"],
+        training["solver"],
+        list(map(model_of, doc["parts"])),
+        doc["formula"] and Formula(*_values(doc["formula"], FORMULA)),
+        doc["threshold"],
+    )
+
+
+def classes_document(classes: Array) -> Document:
+    values = classes.view(np.int64) if classes.dtype.kind in "mM" else classes
+    return {"values": values.tolist(), "type": classes.dtype.str}
+
+
+def _section(part: Any, names: Any) -> Document:
+    return dict(zip(names, vars(part).values(), strict=True))
+
+
+def _values(section: Document, names: Any) -> list[Any]:
+    return [
+        v.numpy() if isinstance(v, torch.Tensor) else v for v in map(section.__getitem__, names)
+    ]
+
+
+def _settings_document(value: Any) -> Any:
+    """Leave out what only means something in this process."""
+    if isinstance(value, settings.RunSettings):
+        given = {n: _settings_document(it) for n, it in settings.parameters(value).items()}
+        return {"estimator": value.kind, "parameters": given}
+    if isinstance(value, Model):
+        return {"frozen": document(value)}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_settings_document, value))
+    if isinstance(value, np.random.RandomState):
+        return None
+    return str(value) if isinstance(value, torch.device) else np.asarray(value).tolist()
+
+
+def _settings_of(node: Any) -> Any:
+    match node:
+        case {"estimator": kind, "parameters": given}:
+            return settings.KINDS[kind](**{name: _settings_of(it) for name, it in given.items()})
+        case {"frozen": doc}:
+            return model_of(doc)
+    return type(node)(map(_settings_of, node)) if isinstance(node, list | tuple) else node

@@ -1,0 +1,84 @@
+"""The migration from format 1, in which a model was the attributes of the objects that held it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fewfire.model.detector import weighted_errors
+from fewfire.model.file import OBJECTIVE, Document, classes_document, model_of
+from fewfire.model.model import Model
+
+
+def migrated(tree: Any) -> Model:
+    old = _plain(tree)
+    model = model_of(_document(old))
+    if "cell_weights_" in old:
+        weights = old["cell_weights_"].numpy()
+        return replace(model, formula=weighted_errors(model.schema.scaling, model.parts, weights))
+    return model.trained(model.network)
+
+
+def _plain(node: Any) -> Any:
+    match node:
+        case list() | tuple():
+            return type(node)(map(_plain, node))
+        case {"labels": [labels, kind]}:
+            return np.array(labels, dtype=object if kind == "O" else str)
+        case {"dict": items}:
+            return items
+        case {"object": [name, attributes]}:
+            return {"class": name, **{key: _plain(item) for key, item in attributes.items()}}
+    return node
+
+
+def _document(old: Document) -> Document:
+    parts = old.get("layers_") or old.get("autoencoders_") or []
+    parts = [old["encoder_"]] if "encoder_" in old else parts
+    trained = parts[-1] if "autoencoders_" in old else old
+    columns = old["columns_"] or {"columns": [], "missing": []}
+    classifying = {"loss": "cross_entropy", "output": "softmax", "sparsity_target": 0.1}
+    objective = {
+        **dict.fromkeys(OBJECTIVE, 0.0),
+        **{"sparsity": None, "noise": None, "tied": trained.get("tied", False)},
+        "activation": trained.get("activation_", trained["weights_"][0]["activation"]),
+        **(classifying | old if "classes_" in old else trained["recipe_"]),
+    }
+    return {
+        **_parameters(old),
+        "input": {
+            "shape": old["image_shape_"] or [old["n_features_in_"]],
+            "has_names": "feature_names_in_" in old,
+            **columns,
+        },
+        "scaling": old["scaling_"],
+        "statistics": None,
+        "classes": classes_document(np.asarray(old["classes_"])) if "classes_" in old else None,
+        "layers": [
+            {"weight": layer["coef"], "bias": layer["intercept"]}
+            | {name: layer[name] for name in ("activation", "k", "thresholds")}
+            for layer in trained["weights_"]
+        ],
+        "code_layer": trained["depth_"],
+        "objective": objective,
+        "training": {
+            "solver": trained.get("solver_", ""),
+            "n_iter": trained.get("n_iter_", 0),
+            "history": trained.get("history_", {}),
+        },
+        "formula": None,
+        "threshold": old.get("offset_"),
+        "parts": list(map(_document, parts)),
+    }
+
+
+def _parameters(node: Any) -> Any:
+    match node:
+        case {"class": "FrozenEstimator"}:
+            return {"frozen": _document(node["estimator"])}
+        case {"class": kind}:
+            given = {n: _parameters(it) for n, it in node.items() if n[-1] != "_" and n != "class"}
+            return {"estimator": kind, "parameters": given}
+        case list() | tuple():
+            return type(node)(map(_parameters, node))
+    return np.asarray(node).tolist()

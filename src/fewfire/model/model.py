@@ -1,0 +1,186 @@
+"""What every model is, and what every one with a code can do."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+
+import scipy.sparse
+import torch
+from torch import Generator, Tensor
+
+from fewfire.data.schema import Schema, device_of
+from fewfire.errors import FewfireError
+from fewfire.io.matrices import Array, Matrix, as_tensor, is_double, type_name
+from fewfire.machine import hardware
+from fewfire.model.inference import Inference
+from fewfire.network.feeds import Feed, fill_gaps
+from fewfire.network.formula import Formula
+from fewfire.network.losses import Loss, row_loss
+from fewfire.network.network import Network
+from fewfire.network.noise import NOISES, Noise
+from fewfire.network.objective import Objective
+from fewfire.network.penalties import PENALTIES
+from fewfire.network.sparse.code import SparseCode, dense
+from fewfire.network.terms import Error, Sparsity, Term, WeightDecay
+from fewfire.rules import COUNT
+from fewfire.settings import RunSettings
+from fewfire.spec import Spec
+
+#: Beyond this, float32 holds whole numbers too coarsely to compute with.
+LARGE_INTEGER = 2**20
+
+
+class TopExamples(NamedTuple):
+    """Units × n, strongest first. Where a top-k unit fired on fewer rows, the row is −1."""
+
+    rows: Array
+    activations: Array
+
+
+@runtime_checkable
+class Fitted(Protocol):
+    """A model, or an estimator that holds one."""
+
+    def as_model(self) -> "Model": ...
+
+
+@dataclass(eq=False, repr=False)
+class Model(ABC):
+    schema: Schema
+    spec: Spec
+    #: On the CPU, with no centres and no ties.
+    network: Network
+    history: dict[str, list[float]] = field(default_factory=dict)
+    n_iter: int = 0
+    solver: str = ""
+    #: The models that this one was built from: a stack's layers, or a classifier's encoder.
+    parts: list["Model"] = field(default_factory=list)
+    #: What the model says of scaled rows, if that is more than the network's output.
+    formula: Formula | None = None
+    #: A detector's: rows that score lower are outliers.
+    threshold: float | None = None
+    #: The solver's state after an open-ended run, for the next one. It is not saved.
+    momentum: Any = None
+
+    def as_model(self) -> Self:
+        return self
+
+    @property
+    def settings(self) -> RunSettings:
+        return self.spec.settings
+
+    def with_settings(self, settings: RunSettings) -> Self:
+        return replace(self, spec=replace(self.spec, settings=settings))
+
+    @classmethod
+    def random_network(cls, spec: Spec, generator: Generator) -> Network:
+        """Return the network that training starts from."""
+        raise NotImplementedError
+
+    def trained(self, network: Network) -> Self:
+        """Return the model that a network trained for `objective` is."""
+        return replace(self, network=network)
+
+    def objective(self, network: Network) -> Objective:
+        spec = self.spec
+        terms: list[Term] = [Error(self.loss), WeightDecay(spec.weight_decay)]
+        if spec.sparsity in PENALTIES:
+            units: Any = network.code_layer.activation
+            penalty = PENALTIES[spec.sparsity](spec.sparsity_weight, spec.sparsity_target, units)
+            terms.append(Sparsity(penalty, network))
+        return Objective(network, terms, self.feed(network.like), spec.dropout)
+
+    @property
+    def loss(self) -> Loss:
+        spec, scaling = self.spec, self.schema.scaling
+        return row_loss(spec.loss, spec.output, scaling.n_numbers, scaling.category_sizes)
+
+    def feed(self, like: Tensor) -> Feed:
+        scaling = self.schema.scaling
+        return Feed(
+            self.noise(like), as_tensor(scaling.mean).to(like) if scaling.has_gaps else None
+        )
+
+    def noise(self, like: Tensor) -> Noise | None:
+        if self.spec.noise is None:
+            return None
+        scaling = self.schema.scaling
+        low, high = (as_tensor(limit).to(like) for limit in (scaling.low, scaling.high))
+        sources = as_tensor(scaling.sources).to(like.device) if scaling.category_sizes else None
+        return NOISES[self.spec.noise](self.spec.noise_level, low, high, sources)
+
+    @abstractmethod
+    def outputs(self, x: Tensor) -> dict[str, Tensor]:
+        """Return all that the model says of a matrix, by operations that a `Formula` can record."""
+
+    def notes(self) -> dict[str, Any]:
+        """Return what else another tool needs in order to use the layers."""
+        return {}
+
+    def scaled(self, x: Tensor) -> Tensor:
+        return self.schema.scaling.encoder(self.network.like.double())(x)
+
+    def code_formula(self, x: Tensor) -> Tensor:
+        filled = fill_gaps(self.scaled(x), as_tensor(self.schema.scaling.mean))
+        return self.network.formula(filled, 0, self.network.depth)
+
+    def inference(self, X: Any) -> Inference:
+        return self.inference_on(self.schema.matrix(X))
+
+    def inference_on(self, matrix: Matrix) -> Inference:
+        # A model that was trained with device="cuda" still works where there is none.
+        wanted = self.settings.device
+        wanted = wanted if str(wanted) in ("auto", "cpu") or torch.cuda.is_available() else "cpu"
+        work = matrix.shape[0] * self.spec.n_weights
+        device = hardware.choose_device(wanted, device_of(matrix), work)
+        dtype = torch.float64 if self.needs_double(matrix) else torch.float32
+        network = self.network.to(torch.empty(0, dtype=dtype, device=device))
+        return Inference(network, matrix, self.schema.scaling)
+
+    def needs_double(self, matrix: Matrix) -> bool:
+        is_whole = type_name(matrix.dtype).endswith(("int32", "int64"))
+        return is_double(matrix) or (is_whole and self.schema.scaling.largest > LARGE_INTEGER)
+
+    @property
+    def n_units(self) -> int:
+        return len(self.network.code_layer.bias)
+
+    def encode(self, X: Any, depth: int | None = None) -> Any:
+        """Return the outputs of layer ``depth``: an array, or CSR for the top-k family."""
+        job, depth = self.inference(X), depth or self.network.depth
+        if not self.network.layers[depth - 1].k:
+            return job.map(lambda rows: dense(job.code(rows, depth)))
+        parts = list(map(_as_csr, job.each(lambda rows: job.code(rows, depth))))
+        return parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, format="csr")
+
+    def top_examples(self, X: Any, n: int = 10) -> TopExamples:
+        if not COUNT.accepts(n):
+            raise FewfireError(f"n must be {COUNT.text}, not {n!r}.")
+        job, start = self.inference(X), 0
+        floor = 0 if self.network.code_layer.k else -torch.inf
+        best = job.network.like.new_full((min(n, job.n_rows), self.n_units), floor)
+        rows = torch.full_like(best, -1, dtype=torch.int64)
+        for values in map(dense, job.each(job.code)):
+            # After the first blocks, few units see a row that beats their weakest.
+            units = (values.amax(0) > best[-1]).nonzero()[:, 0]
+            top = torch.cat([best[:, units], values[:, units]]).topk(len(best), dim=0)
+            earlier = rows[:, units].gather(0, top.indices.clamp(max=len(best) - 1))
+            found = torch.where(top.indices < len(best), earlier, top.indices - len(best) + start)
+            best[:, units], rows[:, units] = top.values, found.masked_fill_(top.values <= floor, -1)
+            start += len(values)
+        return TopExamples(rows.T.cpu().numpy(), best.T.cpu().numpy())
+
+    def require_numbers(self, consumer: str) -> None:
+        if not self.schema.layout.is_plain:
+            raise FewfireError(
+                f"{consumer} takes only numbers, but this model's table has categories, columns "
+                "that it ignores, or markers for missing cells. Train on the numbers alone."
+            )
+
+
+def _as_csr(code: SparseCode) -> Any:
+    parts = code.values, code.units.int(), code.row_starts.int()
+    matrix = scipy.sparse.csr_array(tuple(part.cpu().numpy() for part in parts), shape=code.shape)
+    matrix.eliminate_zeros()
+    matrix.sort_indices()
+    return matrix

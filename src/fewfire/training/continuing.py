@@ -1,0 +1,138 @@
+"""Training a batch at a time. Nothing here may change an answer unless the weights learn."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fewfire.data.layout import as_array
+from fewfire.data.moments import Moments
+from fewfire.data.scaling import Scaling, choose_method
+from fewfire.data.schema import Dataset, Schema, measure
+from fewfire.errors import FewfireError
+from fewfire.io.matrices import Array, Matrix, as_tensor
+from fewfire.model.model import Model
+from fewfire.model.reconstructor import Reconstructor
+from fewfire.network.network import Network
+from fewfire.network.sparse.selection import SELECTIONS
+from fewfire.settings import AutoencoderSettings, chosen, parameters, unless_auto
+from fewfire.spec import NEGLIGIBLE_RATE, hidden, is_dictionary
+from fewfire.training.checking import check, require_targets_in_range
+from fewfire.training.resolve import designed, planned
+from fewfire.training.train import Keep, train
+
+#: The way to scale stays open until the first of these many rows, and its numbers until the
+#: second. More would suit an unlucky start, and would let one late wild cell rescale a column.
+OPEN_ROWS, SETTLED_ROWS = 256, 10_000
+
+
+def partial_fit(s: AutoencoderSettings, start: Model | None, X: Any, keep: Keep = id) -> Model:
+    check(s)
+    once = replace(chosen(s, solver="adam", batch_size=256), max_iter=1, early_stopping=False)
+    if start is None:
+        rows = Schema.infer(X, s, more=True).rows(X)
+        require_targets_in_range(s, rows.schema.scaling)
+    else:
+        _require_same_shape(s, start)
+        start, rows = _informed(s, start, start.schema.matrix(X))
+        kept = {name: getattr(start.spec, name) for name in ("hidden", "activation", "output")}
+        once = chosen(once, **kept, k=start.spec.k or "auto")
+        once = chosen(once, device=start.spec.device) if start.momentum else once
+    spec = planned(designed(once, rows.schema, rows.count() or 0), once, rows)
+    spec = replace(spec, settings=s, open_ended=True, stopping_tol=None)
+
+    def joined(model: Model) -> Model:
+        if start is None:
+            return model
+        history = {name: start.history.get(name, []) + new for name, new in model.history.items()}
+        return replace(model, history=history or start.history, n_iter=start.n_iter + model.n_iter)
+
+    return joined(train(spec, rows, start=start, keep=lambda model: keep(joined(model))))
+
+
+def _require_same_shape(s: AutoencoderSettings, start: Model) -> None:
+    spec, trained_with = start.spec, parameters(start.settings)
+    selects = spec.sparsity in SELECTIONS or s.sparsity in SELECTIONS
+    shape = {
+        "hidden": (hidden(chosen(s, hidden=spec.hidden), 0), spec.hidden),
+        "activation": (s.activation, spec.activation),
+        "output": ("sigmoid" if s.loss == "cross_entropy" else s.output, spec.output),
+        "tied": (bool(s.tied), spec.tied),
+        "sparsity": (s.sparsity if selects else "auto", spec.sparsity),
+        "k": (s.k if selects else "auto", spec.k),
+        "scale": (s.scale, start.schema.scaling.method),
+        **{
+            n: (str(getattr(s, n)), str(trained_with[n]))
+            for n in ("ignore", "categorical", "missing")
+        },
+    }
+    for name, (now, before) in shape.items():
+        if unless_auto(now, before) != before:
+            raise FewfireError(
+                f"partial_fit cannot change {name} from {before} to {now}: the weights were "
+                "trained for the first. Set it back, or start again with fit."
+            )
+    check(chosen(s, activation=spec.activation, hidden=spec.hidden))
+
+
+def _informed(s: AutoencoderSettings, model: Model, matrix: Matrix) -> tuple[Model, Dataset]:
+    """Return the model as it starts on a batch, and the batch's rows."""
+    batch, seen = measure(matrix), model.schema.provisional
+    learns = unless_auto(s.learning_rate, 1) > NEGLIGIBLE_RATE
+    if learns and seen and not seen.n_rows:
+        model = _adopted(s, model, matrix, batch)
+    elif learns and seen and seen.n_rows < SETTLED_ROWS:
+        model = _rescaled(s, model, seen, batch, matrix.dtype)
+    scaling = model.schema.scaling
+    scaling = replace(scaling, has_gaps=scaling.has_gaps or bool(batch.gaps.any()))
+    return model, Dataset(replace(model.schema, scaling=scaling), matrix)
+
+
+def _adopted(s: AutoencoderSettings, model: Model, matrix: Matrix, batch: Moments) -> Model:
+    """Learn what another tool's folder does not say: the rows' size, and how many units fire."""
+    (encoder, decoder), centre = model.network.layers, model.schema.scaling.mean
+    rule = SELECTIONS.get(model.spec.sparsity or "")
+    if rule and rule.couples_rows and s.k == "auto":
+        encoder = encoder.but(k=max(1, round(Reconstructor.of(model).metrics(matrix).active_units)))
+    squares = np.nan_to_num(as_array(matrix[:1024]) - centre) ** 2
+    spread = np.full_like(centre, np.sqrt(np.median(squares.mean(1))) or 1)
+    scaling = replace(Scaling.given("global", centre, spread, batch, []), variance=len(centre))
+    model = replace(model, network=Network([encoder, decoder], 1))
+    return _folded(model, Schema(model.schema.layout, scaling), learnt=True)
+
+
+def _rescaled(
+    s: AutoencoderSettings, model: Model, seen: Moments, batch: Moments, dtype: Any
+) -> Model:
+    """Let the scaling follow all rows so far, if the weights can make up for the change exactly."""
+    old, layout, spec = model.schema.scaling, model.schema.layout, model.spec
+    varied = (seen.high > seen.low)[: old.n_numbers]
+    # Rows that were all alike, such as zeros to start with, say nothing of the data's spread.
+    moments = seen.merged(batch) if varied.any() or seen.n_rows >= batch.n_rows else batch
+    method, peak = choose_method(s, layout, moments, dtype)
+    method = method if seen.n_rows < max(OPEN_ROWS, batch.n_rows) else old.method
+    foldable = spec.output == "linear" and not spec.tied and not is_dictionary(s, old.width)
+    if (foldable or not varied.any()) and not (method == old.method == "pixels"):
+        new = Scaling.fit(method, moments, layout.shares, peak)
+        return _folded(model, Schema(layout, new, provisional=moments), varied)
+    new = Scaling.given(old.method, old.offset, old.spread, moments, layout.shares)
+    return replace(model, schema=Schema(layout, new, provisional=moments))
+
+
+def _folded(model: Model, schema: Schema, learnt: Array | bool) -> Model:
+    """Return the same function under another scaling.
+
+    The weights of a column that was not ``learnt`` are still random, and suit any units.
+    """
+    old, new = model.schema.scaling, schema.scaling
+    # In the old units, an input is x · factor + shift.
+    factors, shifts, numbers = np.ones(old.width), np.zeros(old.width), slice(old.n_numbers)
+    factors[numbers] = np.where(learnt, new.spread / old.spread, 1)
+    shifts[numbers] = np.where(
+        learnt, (new.offset - old.offset) / old.spread, (old.mean - new.mean)[numbers]
+    )
+    factor, shift = as_tensor(factors), as_tensor(shifts)
+    first, *inner, last = model.network.layers
+    last = last.before(-shift / factor, 1 / factor) if model.spec.output == "linear" else last
+    network = Network([first.after(shift, factor), *inner, last], model.network.depth)
+    return replace(model, schema=schema, spec=model.spec.for_network(network), network=network)

@@ -1,0 +1,101 @@
+"""Training an autoencoder, or a stack: each on the codes of the last, then all as a whole."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from fewfire import settings
+from fewfire.data.schema import Dataset, Schema
+from fewfire.errors import FewfireError
+from fewfire.io.atomic import PathLike
+from fewfire.io.matrices import as_tensor
+from fewfire.model.model import Model
+from fewfire.network.network import Network
+from fewfire.settings import AutoencoderSettings, DenoisingSettings, StackSettings
+from fewfire.solvers.checkpoint import Checkpoint
+from fewfire.training.checking import check
+from fewfire.training.identity import checkpoint_for
+from fewfire.training.resolve import child, draw_seed, planned, randomness, resolve
+from fewfire.training.train import Keep, train
+
+FINE_TUNING_RATE = 2e-3
+
+Encoding = AutoencoderSettings | StackSettings
+
+
+def fit(s: Encoding, X: Any, checkpoint: PathLike | None = None, keep: Keep = id) -> Model:
+    rows = first_rows(s, X)
+    return fit_encoder(s, X, rows, checkpoint_for(checkpoint, s, rows), keep)
+
+
+def first_rows(s: Encoding, X: Any) -> Dataset:
+    """Check every layer's settings, and return the rows as the first layer sees them."""
+    settings.check(s)
+    layers = _layers(s) if isinstance(s, StackSettings) else [s]
+    for layer in layers:
+        check(layer)
+    return Schema.infer(X, layers[0]).rows(X)
+
+
+def fit_encoder(
+    s: Encoding,
+    X: Any,
+    rows: Dataset,
+    checkpoint: Checkpoint | None,
+    keep: Keep,
+    learns: bool = True,
+) -> Model:
+    """Train a stack, or one autoencoder. Unless it ``learns``, it keeps its random weights."""
+    if isinstance(s, AutoencoderSettings):
+        spec = resolve(s, rows)
+        spec = spec if learns else replace(spec, max_iter=0)
+        return train(spec, rows, checkpoint=checkpoint, keep=keep)
+    random, done, codes, own = randomness(s.random_state), list[Model](), X, rows
+    for number, layer in enumerate([child(it, s, draw_seed(random)) for it in _layers(s)], 1):
+        if done:
+            codes = done[-1].encode(codes)
+            own = first_rows(layer, codes)
+        place = checkpoint and checkpoint.part(f"layer{number}")
+        model = fit_encoder(
+            layer, codes, own, place, lambda m: keep(_unrolled(s, [*done, m])), learns
+        )
+        done.append(model)
+    del codes, own
+    stack = _unrolled(s, done)
+    if not (learns and s.fine_tune):
+        return stack
+    tuning = AutoencoderSettings(solver="soap", max_iter=s.max_iter, learning_rate=FINE_TUNING_RATE)
+    spec, place = (
+        planned(stack.spec, tuning, rows, "Fine-tuning"),
+        checkpoint and checkpoint.part("whole"),
+    )
+    return train(spec, rows, start=stack, checkpoint=place, keep=keep)
+
+
+def _layers(s: StackSettings) -> Sequence[AutoencoderSettings]:
+    layers = [DenoisingSettings()] * 2 if s.layers is None else s.layers
+    is_list = isinstance(layers, list | tuple) and len(layers) > 0
+    if not (is_list and all(isinstance(layer, AutoencoderSettings) for layer in layers)):
+        raise FewfireError(f"layers must be a list of autoencoders, not {s.layers!r}.")
+    return layers
+
+
+def _unrolled(s: StackSettings, parts: list[Model]) -> Model:
+    """Return the parts as one network, with the scaling between them folded in."""
+    first, last = parts[0], parts[-1]
+    layers, depth = list(first.network.layers), first.network.depth
+    for part in parts[1:]:
+        scaling = part.schema.scaling
+        offset, spread = as_tensor(scaling.offset), as_tensor(scaling.spread)
+        head, *inner, tail = part.network.layers
+        tail = tail.but(activation=part.spec.output)
+        middle = [head.after(-offset / spread, 1 / spread), *inner, tail]
+        layers[depth : depth + 1] = [*middle, layers[depth].after(offset, spread)]
+        depth += part.network.depth
+    network = Network([layer.to(first.network.like) for layer in layers], depth)
+    names = "sparsity", "sparsity_target", "sparsity_weight"
+    sparsity = {name: getattr(last.spec, name) for name in names}
+    spec = replace(first.spec, settings=s, tied=False, weight_decay=0.0, **sparsity)
+    return replace(
+        last, schema=first.schema, spec=spec.for_network(network), network=network, parts=parts
+    )

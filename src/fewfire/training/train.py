@@ -1,0 +1,122 @@
+"""The one way from a spec and rows to a trained model."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Generator
+
+from fewfire.data.rows import Rows, Source
+from fewfire.data.schema import Dataset
+from fewfire.errors import FewfireError
+from fewfire.io.matrices import as_tensor
+from fewfire.machine import hardware
+from fewfire.machine.ranks import Ranks
+from fewfire.model.file import MODELS
+from fewfire.model.model import Model
+from fewfire.network import initial
+from fewfire.network.feeds import Examples
+from fewfire.network.network import Network
+from fewfire.network.objective import Objective
+from fewfire.solvers import SOLVERS
+from fewfire.solvers.checkpoint import Checkpoint
+from fewfire.solvers.loop import Loop, Stopping
+from fewfire.spec import Spec
+from fewfire.training import thresholds
+from fewfire.training.resolve import n_held_out
+
+#: Is given the model so far: when a run ends, and when it is interrupted.
+Keep = Callable[[Model], Any]
+
+
+def train(
+    spec: Spec,
+    rows: Dataset,
+    *,
+    start: Model | None = None,
+    checkpoint: Checkpoint | None = None,
+    keep: Keep = id,
+) -> Model:
+    """Train from random weights, or from those of ``start``, which is left as it is."""
+    ranks, kind = Ranks.join(), MODELS[spec.settings.kind]
+    saved = checkpoint.open(spec.device) if checkpoint else None
+    spec = replace(spec, seed=saved["seed"]) if saved else spec
+    with hardware.computing_on(spec.device):
+        source = rows.source(spec.like)
+        if start:
+            layers = [layer.trainable(spec.like) for layer in start.network.layers]
+            network = Network(layers, start.network.depth)
+        else:
+            network = kind.random_network(spec, _generator(spec))
+        network = network.tied() if spec.tied else network
+        model = kind(rows.schema, spec, network, parts=start.parts if start else [])
+        objective = replace(model.objective(network), total=ranks.total)
+        _centre(model, objective, source, is_new=start is None)
+
+        before = thresholds.levels_on(objective, source) if start and spec.open_ended else {}
+        n_rows, stopping = rows.count(), None
+        if spec.early_stopping:
+            assert isinstance(source, Rows)
+            source, held_out = _split(source, spec.seed)
+            n_rows = ranks.count(len(source))
+            stopping = Stopping(10, spec.stopping_tol or 0, lambda: solver.loss_on(held_out))
+        elif spec.stopping_tol is not None:
+            stopping = Stopping(5, spec.stopping_tol)
+        solver = SOLVERS[spec.solver](objective, source, n_rows, spec)
+        if start and start.momentum and _alike(start.spec, spec):
+            solver.carry_on(start.momentum)
+        loop = Loop(solver, stopping, checkpoint)
+        if saved:
+            loop.resume(saved)
+
+        def result() -> Model:
+            dtype = torch.float64 if model.needs_double(rows.matrix) else torch.float32
+            like = start.network.like if start else torch.empty(0, dtype=dtype, device="cpu")
+            levels = thresholds.levels_on(objective, source)
+            if start and spec.open_ended:
+                levels = thresholds.steadied(start, spec, n_rows or 1, before, levels)
+            trained = model.trained(thresholds.settled(objective, like, levels))
+            trained.history, trained.n_iter = loop.record.history, solver.n_iter
+            trained.solver = solver.name if solver.n_iter else ""
+            trained.momentum = solver.state if spec.open_ended else None
+            keep(trained)
+            return trained
+
+        try:
+            loop.run()
+        except (KeyboardInterrupt, SystemExit):
+            result()
+            raise
+        return result()
+
+
+def _generator(spec: Spec) -> Generator:
+    return Generator(spec.device).manual_seed(spec.seed)
+
+
+def _alike(earlier: Spec, spec: Spec) -> bool:
+    names = "solver", "device", "precision"
+    return all(getattr(earlier, name) == getattr(spec, name) for name in names)
+
+
+def _centre(model: Model, objective: Objective, source: Source, is_new: bool) -> None:
+    spec = model.spec
+    if spec.open_ended and not is_new:  # One batch may be anything.
+        mean = as_tensor(model.schema.scaling.mean).to(spec.like)[None]
+        initial.centre(objective, Examples(mean, mean), None)
+        return
+    count = min(2048, max(128, 2**23 // objective.network.widest))
+    sample = objective.feed(source.sample(len(Ranks.join().share(count))), _generator(spec))
+    initial.centre(objective, sample, _generator(spec) if is_new else None)
+    if is_new:
+        SOLVERS[spec.solver].suit(objective, source, _generator(spec))
+
+
+def _split(rows: Rows, seed: int) -> tuple[Rows, Rows]:
+    """Return the rows to train on, and those held out."""
+    if Ranks.join().count(len(rows) > 1) == 0:
+        raise FewfireError("Holding rows out needs at least 2 rows, but there is 1 sample.")
+    order, count = np.random.default_rng(seed).permutation(len(rows)), n_held_out(len(rows))
+    return rows.subset(np.sort(order[count:])), rows.subset(np.sort(order[:count]))
