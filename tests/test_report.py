@@ -30,6 +30,7 @@ def test_cells_appear_only_on_request_and_all_text_is_escaped(page):
     private, shared = page(), page("--text note")
     assert not re.search("viewed by|farm|https?:", private)
     assert "viewed by agent" in shared
+    assert "farm" not in shared
     assert "<img src=x" not in private + shared
 
 

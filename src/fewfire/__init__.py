@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fewfire.errors import FewfireError
+from fewfire.errors import FewfireError, FewfireWarning
 
 if TYPE_CHECKING:
     from fewfire import files, images, plot, report, ufldl
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from fewfire.interchange import export
     from fewfire.io.reading import read
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Autoencoder",
@@ -29,6 +29,7 @@ __all__ = [
     "AutoencoderImputer",
     "DenoisingAutoencoder",
     "FewfireError",
+    "FewfireWarning",
     "SparseAutoencoder",
     "StackedAutoencoder",
     "export",

@@ -5,6 +5,10 @@ class FewfireError(ValueError):
     """Data, a file or a parameter is unusable; the message names the cause."""
 
 
+class FewfireWarning(UserWarning):
+    """Something in the data was left out or assumed."""
+
+
 class DivergenceError(FewfireError):
     """Training left the finite numbers and could not be brought back."""
 

@@ -1,6 +1,6 @@
 """What a parameter may be: each rule checks a Python value and parses a flag's text."""
 
-import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -57,14 +57,22 @@ def _is_label(value: Any) -> bool:
     return isinstance(value, str | Real) and not isinstance(value, bool)
 
 
+def _is_encoding(value: Any) -> bool:
+    try:
+        return bool("a".encode(value))
+    except (LookupError, TypeError):
+        return False
+
+
 AUTO = one_of("auto")
 NONE = one_of(None)
 NAME = Rule("a name", lambda value: isinstance(value, str), str)
+ENCODING = Rule("an encoding that Python knows", _is_encoding, str)
 SWITCH = Rule("True or False", lambda value: isinstance(value, Integral) and value in (0, 1), bool)
 COUNT = _number("a whole number from 1", lambda value: value >= 1, Integral)
 WHOLE = _number("a whole number from 0", lambda value: value >= 0, Integral)
-POSITIVE = _number("a number above 0", lambda value: 0 < value < math.inf)
-NOT_NEGATIVE = _number("a number from 0", lambda value: 0 <= value < math.inf)
+POSITIVE = _number("a number above 0, up to 1e30", lambda value: 0 < value <= 1e30)
+NOT_NEGATIVE = _number("a number from 0 to 1e30", lambda value: 0 <= value <= 1e30)
 SHARE = _number("a number from 0 and below 1", lambda value: 0 <= value < 1)
 PROBABILITY = _number("a number between 0 and 1", lambda value: 0 < value < 1)
 MINORITY = _number("a number above 0 and up to 0.5", lambda value: 0 < value <= 0.5)
@@ -83,7 +91,7 @@ LABELS = Rule(
 )
 DEVICE = Rule(
     "'auto', 'cpu', 'cuda' or 'cuda:N'",
-    lambda value: str(value).rstrip("0123456789").removesuffix(":") in ("auto", "cpu", "cuda"),
+    lambda value: bool(re.fullmatch(r"auto|(cpu|cuda)(:(0|[1-9][0-9]?))?", str(value))),
     str,
 )
 VERBOSITY = AUTO | Rule("True or False", lambda value: isinstance(value, Integral), bool)

@@ -6,6 +6,7 @@ This module imports only the standard library, so that ``--help`` is instant.
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
+from numbers import Real
 from typing import Any, ClassVar, TypeVar
 
 from fewfire import rules
@@ -45,8 +46,14 @@ class TableSettings(RunSettings):
     categorical: Labels = setting(
         None, NONE | rules.LABELS, "Columns to treat as categories, by name or position from 0."
     )
+    numeric: Labels = setting(
+        None, NONE | rules.LABELS, "Columns to treat as numbers, by name or position from 0."
+    )
     missing: Labels = setting(
         None, NONE | rules.LABELS, "Further values that mean a missing cell, such as -200."
+    )
+    default_missing: bool = setting(
+        True, SWITCH, "Take NA, N/A, NaN, null, ? and a spreadsheet's errors for missing cells."
     )
 
 
@@ -244,6 +251,11 @@ def parameters(settings: RunSettings) -> dict[str, Any]:
     return {entry.name: getattr(settings, entry.name) for entry in fields(settings)}
 
 
+def listed(labels: Any) -> list[Any]:
+    """Return the value of a parameter that takes one label or several, as a list."""
+    return [] if labels is None else [labels] if isinstance(labels, str | Real) else list(labels)
+
+
 def unless_auto(value: Any, otherwise: Any) -> Any:
     return otherwise if isinstance(value, str) and value == "auto" else value
 
@@ -290,11 +302,17 @@ class ReadOptions:
     separator: str | None = setting(
         None, NONE | NAME, "The character between cells, or 'tab', or 'space' for runs of spaces."
     )
-    decimal: str | None = setting(None, one_of(None, ".", ","), "The decimal mark, '.' or ','.")
+    decimal: str | None = setting(
+        None, one_of(None, ".", ","), "The decimal mark, '.' or ',', where the cells leave it open."
+    )
     encoding: str | None = setting(
-        None, NONE | NAME, "The text's encoding, if not UTF-8, UTF-16 or Windows-1252."
+        None, NONE | rules.ENCODING, "The text's encoding, if not UTF-8, UTF-16 or Windows-1252."
     )
     transpose: bool = setting(False, SWITCH, "The examples are the file's columns, not its rows.")
     variable: str | None = setting(
-        None, NONE | NAME, "Which array of a .npz, .mat or .safetensors file, or which sheet."
+        None, NONE | NAME, "Which array of a .npz, .mat or .safetensors file."
+    )
+    sheet: str | None = setting(None, NONE | NAME, "Which sheet of a workbook.")
+    default_missing: bool = setting(
+        True, **TableSettings.__dataclass_fields__["default_missing"].metadata
     )

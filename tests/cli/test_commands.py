@@ -12,7 +12,7 @@ from sklearn.datasets import load_sample_images
 
 import fewfire as ff
 from fewfire.cli import main
-from fewfire.files import applying
+from fewfire.files import content
 from fewfire.io.pictures import write_picture
 
 
@@ -33,7 +33,7 @@ def test_the_demo_learns_edge_detectors(cli):
 
 
 def test_train_encode_denoise_and_info_agree_with_python(cli, digits, monkeypatch):
-    monkeypatch.setattr(applying, "CHUNK_VALUES", 40_000)
+    monkeypatch.setattr(content, "BATCH_VALUES", 40_000)
     X = (digits * 255).astype(np.uint8).reshape(-1, 8, 8)
     np.save("x.npy", X)
     cli("train x.npy -o m --hidden 20,6 --noise dropout --tied --max-iter 2 --random-state 0")
@@ -63,9 +63,7 @@ def test_shards_train_a_dictionary_with_sparse_codes(cli, mixtures):
 
 def test_a_label_column_is_never_a_feature_and_blanks_are_unlabelled(cli, table):
     table.assign(kind=table["kind"].mask(table.index >= 30)).to_csv("in.csv", index=False)
-    said = cli(
-        "train in.csv -o m --labels kind --ignore 5 --stack --hidden 16,8 --max-iter 10 --random-state 0"
-    )
+    said = cli("train in.csv -o m --labels kind --ignore 5 --stack --hidden 16,8 --random-state 0")
     assert "30 rows have a label, and 270 do not" in said
     assert "Ignored                     rooms" in said
     assert "kind" not in ff.load("m").feature_names_in_

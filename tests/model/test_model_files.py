@@ -43,7 +43,7 @@ def examples():
 def outputs(model):
     """Return what a model gives, under the names of its ONNX graph."""
     X = TABLE if model.columns_ else ROWS
-    numbers = model.columns_.matrix if model.columns_ else np.asarray
+    numbers = model.model_.schema.matrix if model.columns_ else np.asarray
     if hasattr(model, "explain"):
         return {"score_samples": model.score_samples(X)}
     if hasattr(model, "gaps"):
@@ -76,7 +76,7 @@ def test_every_class_round_trips_exactly_and_exports_to_onnx(tmp_path):
         np.testing.assert_equal(outputs(loaded), outputs(model))
         ff.export(model, tmp_path / "m.onnx", to="onnx")
         session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
-        x = (model.columns_.matrix(TABLE) if model.columns_ else ROWS).astype(np.float32)
+        x = (model.model_.schema.matrix(TABLE) if model.columns_ else ROWS).astype(np.float32)
         for output, expected in outputs(model).items():
             np.testing.assert_allclose(
                 session.run([output], {"x": x})[0], expected, rtol=1e-3, atol=1e-4

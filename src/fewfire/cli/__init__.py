@@ -7,7 +7,8 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TextIO
 
 import typer
 
@@ -52,13 +53,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
 class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         """A file's control characters are never passed on."""
-        print("".join(c if c.isprintable() else " " for c in record.getMessage()), flush=True)
+        _print("".join(c if c.isprintable() else " " for c in record.getMessage()), sys.stdout)
+
+
+def _print(line: str, stream: TextIO | None) -> None:
+    """That nobody is listening any more, as after ``| head``, is no reason to lose a result."""
+    if stream is None or stream.closed:
+        return
+    try:
+        print(line, file=stream, flush=True)
+    except OSError:
+        with suppress(OSError):  # Or Python would try again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @contextmanager
 def _printing() -> Iterator[None]:
     """Put the library's log on standard output, and its warnings on standard error."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.closed:
         sys.stdout.reconfigure(errors="replace")  # A narrow code page must not fail a finished job.
     logger, printer = logging.getLogger("fewfire"), _Printer()
     level = logger.level
@@ -75,4 +87,4 @@ def _printing() -> Iterator[None]:
 
 def _complain(line: str) -> None:
     rank = os.environ.get("RANK", "0")
-    sys.stderr.write(f"{line}\n" if rank == "0" else f"Rank {rank}: {line}\n")
+    _print(line if rank == "0" else f"Rank {rank}: {line}", sys.stderr)

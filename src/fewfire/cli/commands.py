@@ -16,7 +16,8 @@ Given = dict[str, Any]
 Data = Annotated[
     Path,
     Argument(
-        help="A table, an array file or a picture; or a folder or glob of pictures or shards."
+        help="A table, an array file or a picture; or a folder or glob of pictures, shards or a "
+        "table's parts."
     ),
 ]
 ModelFile = Annotated[Path, Argument(help="A model file.")]
@@ -25,8 +26,8 @@ Output = Annotated[
 ]
 Saved = Annotated[Path | None, Option("--model", help="Use this saved model instead of training.")]
 Save = Annotated[Path | None, Option(help="Also save the trained model here.")]
-Reading = Annotated[Given, Flags(settings.ReadOptions)]
-Running = Annotated[Given, Flags(settings.RunSettings, ("device",))]
+Reading = Annotated[Given, Flags(settings.ReadOptions, without=("default_missing",))]
+Running = Annotated[Given, Flags(settings.TableSettings, ("device", "missing"))]
 Network = Annotated[Given, Flags(settings.AutoencoderSettings)]
 
 
@@ -73,7 +74,7 @@ def train(
     patch: Annotated[
         int | None, Option(min=1, help="Train on patches of pictures, this many pixels wide.")
     ] = None,
-    patches: Annotated[int, Option(min=1, help="How many patches to sample.")] = 100_000,
+    patches: Annotated[int, Option(min=1, max=10**9, help="How many patches to sample.")] = 100_000,
     checkpoint: Annotated[
         Path | None, Option(help="Save the run to this folder at intervals, and resume from it.")
     ] = None,

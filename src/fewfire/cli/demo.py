@@ -9,6 +9,7 @@ from sklearn.datasets import load_sample_images
 
 import fewfire as ff
 from fewfire.io.atomic import replacing, require_writable
+from fewfire.log import say
 
 
 def run(folder: Path) -> None:
@@ -22,7 +23,7 @@ def run(folder: Path) -> None:
     )
     began = time.perf_counter()
     edges.fit(ff.images.normalize_patches(patches))
-    print(f"Learnt 25 units from 10,000 patches of 8 × 8 in {time.perf_counter() - began:.1f} s.")
+    say(f"Learnt 25 units from 10,000 patches of 8 × 8 in {time.perf_counter() - began:.1f} s.")
     edges.save(folder / "edges.safetensors")
     figure = Figure(figsize=(4, 4), layout="constrained")
     ff.plot.filters(edges, ax=figure.subplots())
@@ -44,4 +45,4 @@ def run(folder: Path) -> None:
 def _save(figure: Figure, path: Path) -> None:
     with replacing(path) as temporary:
         figure.savefig(temporary, dpi=100)
-    print(f"Wrote {path}.")
+    say(f"Wrote {path}.")

@@ -18,12 +18,12 @@ class Flags:
 
     settings: type
     only: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()
 
     @property
     def fields(self) -> list[Field[Any]]:
-        return [
-            entry for entry in fields(self.settings) if not self.only or entry.name in self.only
-        ]
+        wanted = (entry for entry in fields(self.settings) if entry.name not in self.without)
+        return [entry for entry in wanted if not self.only or entry.name in self.only]
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,76 +1,127 @@
-"""What a table's columns are, and their conversion to and from a matrix of numbers and levels."""
+"""A table's columns as they were judged in training, and the way to a matrix and back."""
 
-from collections.abc import Hashable
+import re
+import unicodedata
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Self
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fewfire.data.kinds import infer_kind, numbers_of
-from fewfire.data.layout import Data, Layout, as_array, is_frame
+from fewfire.data.layout import Data, Layout, as_array
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array, Matrix
-from fewfire.settings import Labels, TableSettings
+from fewfire.io.tables.cells import Change
+from fewfire.io.tables.frames import PandasTable
+from fewfire.io.tables.numbers import GAPS, Spelling
+from fewfire.io.tables.table import Table
+from fewfire.log import aligned, listing
 
-#: A category keeps at most this many levels; the rarer ones share one pooled level.
-MAX_LEVELS = 200
+#: Each kind of column, and its title. The first three are learnt from.
+KINDS = {
+    "number": "Numbers",
+    "vector": "Vectors",
+    "category": "Categories",
+    "id": "Ids, not learnt from",
+    "date": "Dates, not learnt from",
+    "text": "Free text, not learnt from",
+    "other": "Other types, not learnt from",
+    "empty": "Empty columns",
+    "ignored": "Ignored",
+}
+_SMALL_TYPES = {np.dtype(name) for name in ("f4", "u1", "u2")}
 
 
 @dataclass
 class Column:
     name: Any
-    #: "number" and "category" are learnt from; "id", "date", "text", "empty", "ignored" are not.
     kind: str
     levels: list[Any] = field(default_factory=list)
     #: The training frequency of each level, and last of the pool.
     shares: list[float] = field(default_factory=list)
+    #: The usual markers of a gap that are values here, such as NA among countries.
+    literal: list[str] = field(default_factory=list)
+    #: A vector's length.
+    size: int = 1
+    decimal: str | None = None
+    prefix: str = ""
+    suffix: str = ""
 
-    def codes(self, cells: pd.Series) -> Array:
-        """Return each cell's level number. 1, 1.0 and "1" are one level, as files may differ."""
-        positions, values = pd.factorize(cells)
-        known = {_spelling(level): code for code, level in enumerate(self.levels)}
-        codes = [known.get(_spelling(value), len(self.levels)) for value in values]
-        return np.array([*codes, np.nan])[positions]
+    @property
+    def spelling(self) -> Spelling:
+        return Spelling(self.decimal, self.prefix, self.suffix)
+
+    def code(self, value: Any) -> int:
+        """Return a value's level number. The type that a file gave it makes no difference."""
+        if (code := self._codes.get(key_of(value))) is not None:
+            return code
+        # A spreadsheet turns 01 into 1, and a database TRUE into 1.
+        alike = self._by_number.get(number_of(value), [])
+        is_retyped = len(alike) == 1 and type(value) is not type(self.levels[alike[0]])
+        return alike[0] if is_retyped else len(self.levels)
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {key_of(level): code for code, level in enumerate(self.levels)}
+
+    @cached_property
+    def _by_number(self) -> dict[float | None, list[int]]:
+        found = defaultdict(list)
+        for code, level in enumerate(self.levels):
+            found[number_of(level)].append(code)
+        return {**found, None: []}
+
+
+def key_of(value: Any) -> str:
+    """Return the same text for 1, 1.0 and "1", and for True and "TRUE"."""
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    text = unicodedata.normalize("NFC", text)
+    return (
+        text.lower() if text.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0$", r"\1", text)
+    )
+
+
+def number_of(value: Any) -> float | None:
+    with suppress(ValueError):
+        return float({"true": "1", "false": "0"}.get(key := key_of(value), key.replace(",", ".")))
+    return None
 
 
 class Columns(Layout):
     """A table's columns in order. In the matrix, the numbers come first, then the categories."""
 
-    @classmethod
-    def infer(cls, X: Data, settings: TableSettings) -> Self:
-        frame = _as_frame(X)
-        markers = _listed(settings.missing)
-        frame = without_markers(frame, markers)
-        chosen = dict.fromkeys(positions(frame, settings.categorical, "categorical"), "category")
-        chosen |= dict.fromkeys(positions(frame, settings.ignore, "ignore"), "ignored")
-        columns, empty = [], frame.isna().all().to_numpy()
-        for index, (name, dtype) in enumerate(frame.dtypes.items()):
-            kind = "empty" if empty[index] else chosen.get(index)
-            kind = kind or infer_kind(name, dtype, lambda i=index: frame.iloc[:, i])  # type: ignore[misc]
-            name = name if isinstance(name, str | int) else str(name)
-            is_category = kind == "category"
-            columns.append(
-                _category(name, frame.iloc[:, index]) if is_category else Column(name, kind)
-            )
-        table = cls(tuple(X.shape[1:]), columns, markers, _names(X) is not None)
-        if not table.learnt:
-            found = ", ".join(f"{column.name} ({column.kind})" for column in columns[:8])
-            raise FewfireError(f"No column holds numbers or categories to learn from: {found}.")
-        return table
+    def __repr__(self) -> str:
+        return "\n".join(aligned(self.facts()))
 
-    def of_kind(self, kind: str) -> list[int]:
-        return [index for index, column in enumerate(self.columns) if column.kind == kind]
+    def facts(self) -> dict[str, str]:
+        names = defaultdict(list)
+        for column in self.columns:
+            count = {"category": len(column.levels), "vector": column.size}.get(column.kind)
+            names[column.kind].append(f"{column.name} ({count})" if count else column.name)
+        found = {title: names[kind] for kind, title in KINDS.items()}
+        found["Decimal commas"] = [column.name for column in self.columns if column.decimal == ","]
+        return {title: listing(items) for title, items in found.items() if items}
+
+    def of_kind(self, *kinds: str) -> list[int]:
+        return [index for index, column in enumerate(self.columns) if column.kind in kinds]
+
+    @property
+    def tabular(self) -> Layout:
+        return self
 
     @property
     def learnt(self) -> list[int]:
-        return self.of_kind("number") + self.of_kind("category")
+        places = self.of_kind("number", "vector") + self.of_kind("category")
+        return [place for place in places for _ in range(self.columns[place].size)]
 
     @property
     def shares(self) -> list[Array]:
         return [np.array(self.columns[index].shares) for index in self.of_kind("category")]
 
-    @property
+    @cached_property
     def are_all_numbers(self) -> bool:
         return all(column.kind == "number" for column in self.columns)
 
@@ -80,155 +131,201 @@ class Columns(Layout):
 
     @property
     def input_names(self) -> list[str]:
-        names = [str(self.columns[index].name) for index in self.of_kind("number")]
-        for column in (self.columns[index] for index in self.of_kind("category")):
-            names += [f"{column.name} = {level}" for level in [*column.levels, "(other)"]]
+        names = []
+        for column in (self.columns[place] for place in dict.fromkeys(self.learnt)):
+            if column.kind == "category":
+                names += [f"{column.name} = {level}" for level in [*column.levels, "(other)"]]
+            else:
+                names += (
+                    [f"{column.name}[{i}]" for i in range(column.size)]
+                    if column.kind == "vector"
+                    else [str(column.name)]
+                )
         return names
 
-    def named(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Match columns by position, for when either this table or that one has no header."""
-        names = [column.name for column in self.columns]
-        return frame.set_axis(names, axis=1) if frame.shape[1] == len(names) else frame
+    @property
+    def gaps(self) -> tuple[str, ...]:
+        """The texts that mark a missing cell."""
+        return *(GAPS if self.default_missing else ("",)), *(str(it).strip() for it in self.missing)
 
-    def align(self, frame: pd.DataFrame, may_have_label: bool = False) -> pd.DataFrame:
-        """Return a file's columns in the training order. Those not learnt from may be absent."""
-        names = [column.name for column in self.columns]
-        if list(frame.columns) == names:
-            return frame
-        if (
-            isinstance(frame.columns[0], int | np.integer)
-            and frame.shape[1] != len(names) + may_have_label
-        ):
-            raise FewfireError(f"The model needs {len(names)} columns, not {frame.shape[1]}.")
-        absent = [names[index] for index in self.learnt if names[index] not in frame.columns]
-        if absent:
-            raise FewfireError(f"The model needs columns that the data lacks: {_some(absent)}.")
-        return frame.reindex(columns=names)
+    @property
+    def markers(self) -> list[float]:
+        """The numbers that do."""
+        return [number for number in map(number_of, self.missing) if number is not None]
+
+    def without_markers(self, numbers: Array) -> Array:
+        if not self.markers:
+            return numbers
+        # In float32, −999.9 is another number than in float64.
+        markers = np.array(self.markers, numbers.dtype if numbers.dtype.kind == "f" else float)
+        return np.where(np.isin(numbers, markers), np.nan, numbers)
+
+    def is_gap(self, value: Any, column: Column) -> bool:
+        if value is None or value != value or number_of(value) in self.markers:
+            return True
+        text = value.strip() if isinstance(value, str) else None
+        is_value = text in column.literal or text in column.levels
+        return text in self.missing or (text in self.gaps and not is_value)
+
+    def places_in(self, table: Table, may_have_label: bool = False) -> list[int | None]:
+        """Return where a file has each column: by name, or by position if either has no header."""
+        own = [i for i, label in enumerate(table.labels) if label not in table.dialect.index]
+        by_name = {str(label): place for place, label in enumerate(table.labels)}
+        if not (self.has_names and table.header):
+            if len(own) == self.n_features:
+                return list(own)
+            if not (may_have_label and not table.header and len(own) == self.n_features + 1):
+                raise FewfireError(f"The model needs {self.n_features} columns, not {len(own)}.")
+        places = [by_name.get(str(column.name)) for column in self.columns]
+        if absent := [
+            self.columns[i].name for i in dict.fromkeys(self.learnt) if places[i] is None
+        ]:
+            raise FewfireError(f"The model needs columns that the data lacks: {some(absent)}.")
+        return places
 
     def matrix(self, X: Data) -> Matrix:
-        if self.is_plain and not is_frame(X):
+        if self.is_plain and not isinstance(X, Table):
             return super().matrix(X)
         self.require_width(X)
-        if self.names and (given := _names(X)) and given != self.names:
-            raise FewfireError(f"The columns must be {_some(self.names)}, not {_some(given)}.")
-        frame = without_markers(_as_frame(X), self.missing)
-        matrix = numbers_of(
-            frame if self.are_all_numbers else frame.iloc[:, self.of_kind("number")]
+        table, places = as_table(X), self.of_kind("number", "vector")
+        if self.names and table.header and table.labels != self.names:
+            raise FewfireError(f"The columns must be {some(self.names)}, not {some(table.labels)}.")
+        block = table.block(places) if places else None
+        parts = (
+            table.each(lambda i: self.numbers(table, i), places)
+            if block is None
+            else [self.without_markers(block)]
         )
-        codes = [self.columns[i].codes(frame.iloc[:, i]) for i in self.of_kind("category")]
-        return np.column_stack([matrix, *codes]) if codes else matrix
+        codes = table.each(lambda place: self.codes(table, place), self.of_kind("category"))
+        types = {part.dtype for part in parts}
+        is_small = (
+            len(types) == 1 and types <= _SMALL_TYPES and (not codes or self.of_kind("vector"))
+        )
+        dtype = np.result_type(*types, *[np.float32] * bool(codes)) if is_small else np.float64
+        return _side_by_side([*parts, *codes], dtype)
 
-    def like(self, X: Data, matrix: Array) -> Any:
-        if self.are_all_numbers:
+    def numbers(self, table: Table, place: int, remedies: str = "") -> Array:
+        column, cells = self.columns[place], table.columns[place]
+        if column.kind == "vector":
+            rows = cells.vectors() if cells.form == "list" else None
+            rows = (
+                np.full((len(cells), column.size), np.nan) if not cells.is_filled().any() else rows
+            )
+            if rows is None or rows.shape[1] != column.size:
+                raise FewfireError(
+                    f"Column {column.name!r} must hold lists of {column.size} numbers."
+                )
+            return self.without_markers(rows)
+        values, strays = table.numbers(place, table.spelling(place, column.spelling), self.gaps)
+        strays = (
+            strays
+            if len(strays)
+            else np.flatnonzero(np.isinf(values := self.without_markers(values)))
+        )
+        if len(strays):
+            value = str(cells[strays[:1]].objects()[0]).strip()[:80]
+            raise FewfireError(
+                f"Column {table.labels[place]!r} holds numbers, but row "
+                f"{table.start + strays[0] + 1} has {value!r}. "
+                f"Correct it, or give --missing={value!r} if it marks a gap{remedies}."
+            )
+        return values
+
+    def codes(self, table: Table, place: int) -> Array:
+        """Return each cell's level number, or NaN for a gap."""
+        column, (values, places) = self.columns[place], table.columns[place].distinct()
+        codes = [np.nan if self.is_gap(value, column) else column.code(value) for value in values]
+        return np.array([*codes, np.nan])[places]
+
+    def like(self, X: Data, matrix: Array, gaps: Array | None = None) -> Any:
+        if self.are_all_numbers and not isinstance(X, Table):
             return super().like(X, matrix)
-        table = self._decoded(matrix, _as_frame(X))
-        return table if is_frame(X) else table.to_numpy()
+        table, changes = as_table(X), {}
+        if self.are_all_numbers and isinstance(table, PandasTable) and gaps is None:
+            return table.holding(matrix)
+        for place, span in self._spans.items():
+            where: Any = np.ones(len(matrix), bool) if gaps is None else gaps[:, span].any(1)
+            if where.any():
+                column = self.columns[place]
+                spelling = (
+                    table.spelling(place, column.spelling)
+                    if column.kind == "number" and table.dialect.separator
+                    else column.spelling
+                )
+                changes[place] = Change(
+                    where, self._values(place, matrix[where, span]), spelling, gaps is not None
+                )
+        result = table.changed(changes)
+        return result if isinstance(X, Table) else result.to_numpy()
 
     def rows(self, matrix: Array) -> Any:
-        return matrix if self.are_all_numbers else self._decoded(matrix)
+        if self.are_all_numbers:
+            return matrix
+        spans = sorted(self._spans.items())
+        frame = pd.DataFrame(
+            {
+                i: list(it) if (it := self._values(i, matrix[:, span])).ndim > 1 else it
+                for i, span in spans
+            }
+        )
+        return frame.infer_objects().set_axis([self.columns[i].name for i, _ in spans], axis=1)
 
     def by_column(self, cells: Array) -> Array:
         if self.are_all_numbers:
             return cells
         spread = np.full((len(cells), self.n_features), np.nan, cells.dtype)
-        spread[:, self.learnt] = cells
+        for place, span in self._spans.items():
+            spread[:, place] = cells[:, span].sum(1)
         return spread
 
-    def _decoded(self, matrix: Array, carried: pd.DataFrame | None = None) -> pd.DataFrame:
-        """Return the learnt columns as a table, with the others taken from ``carried``."""
-        parts = pd.DataFrame(matrix, columns=self.learnt, copy=False)
-        for index in self.of_kind("category"):
-            levels = pd.Series(self.columns[index].levels)
-            parts[index] = levels.take(parts[index].to_numpy(int).clip(max=len(levels) - 1)).array
-        if carried is None:
-            parts = parts.sort_index(axis=1)
-            return parts.set_axis([self.columns[index].name for index in parts.columns], axis=1)
-        for index, dtype in enumerate(carried.dtypes):
-            if index not in parts.columns:
-                parts[index] = carried.iloc[:, index].array
-            elif (
-                isinstance(dtype, pd.CategoricalDtype) and parts[index].isin(dtype.categories).all()
-            ):
-                parts[index] = parts[index].astype(dtype)
-        return parts.sort_index(axis=1).set_axis(carried.columns, axis=1).set_axis(carried.index)
+    @property
+    def _spans(self) -> dict[int, slice]:
+        """For each learnt column, its part of the matrix."""
+        stops = {place: stop for stop, place in enumerate(self.learnt, 1)}
+        return {i: slice(stop - self.columns[i].size, stop) for i, stop in stops.items()}
 
-    def filled(self, X: Data, matrix: Array, gaps: Array) -> Any:
-        if self.is_plain and not is_frame(X):
-            return super().filled(X, matrix, gaps)
-        frame = _as_frame(X)
-        result, guesses = frame.copy(), self._decoded(matrix, frame)
-        for place in np.flatnonzero(gaps.any(0)):
-            index = self.learnt[place]
-            column = guesses.iloc[:, index]
-            if self.columns[index].kind == "category":  # Rare levels were pooled in the matrix.
-                old = frame.iloc[:, index]
-                column = old.astype(object).mask(gaps[:, place], column.to_numpy(object))
-                if isinstance(old.dtype, pd.CategoricalDtype):
-                    column = column.astype(
-                        pd.CategoricalDtype(
-                            old.cat.categories.union(column.unique(), sort=False), old.cat.ordered
-                        )
-                    )
-                else:
-                    column = column.infer_objects()
-            result.isetitem(index, column)
-        return result if is_frame(X) else result.to_numpy()
+    def _values(self, place: int, part: Array) -> Array:
+        column = self.columns[place]
+        if column.kind != "category":
+            return part if column.kind == "vector" else part[:, 0]
+        return np.array(column.levels, object)[
+            part[:, 0].astype(int).clip(max=len(column.levels) - 1)
+        ]
 
 
-def _as_frame(X: Data) -> pd.DataFrame:
-    if is_frame(X):
+def as_table(X: Data) -> Table:
+    if isinstance(X, Table):
         return X
-    return pd.DataFrame((X if isinstance(X, np.ndarray) else as_array(X)).reshape(X.shape[0], -1))
+    rows = X if isinstance(X, np.ndarray) else as_array(X)
+    return PandasTable(pd.DataFrame(rows.reshape(len(rows), -1)))
 
 
-def _names(X: Data) -> list[str] | None:
-    is_named = is_frame(X) and all(isinstance(name, str) for name in X.columns)
-    return list(X.columns) if is_named else None
+def _side_by_side(parts: list[Array], dtype: Any) -> Array:
+    """Join columns into rows, a stretch that fits the cache at a time."""
+    parts = [part.reshape(len(part), -1) for part in parts]
+    if len(parts) == 1:
+        return parts[0].astype(dtype, copy=False)
+    matrix = np.empty((len(parts[0]), sum(part.shape[1] for part in parts)), dtype)
+    for start in range(0, len(matrix), 4096):
+        rows = slice(start, start + 4096)
+        np.concatenate([part[rows] for part in parts], 1, matrix[rows], casting="unsafe")
+    return matrix
 
 
-def _category(name: Hashable, cells: pd.Series) -> Column:
-    counts = cells.value_counts()
-    spellings = [_spelling(level) for level in counts.index]
-    levels = dict(zip(spellings[::-1], counts.index.tolist()[::-1], strict=True))
-    counts = counts.groupby(spellings).sum().sort_values(ascending=False, kind="stable")
-    common = counts[counts >= min(5, counts.iloc[0], max(len(cells) / 50, 1))].head(MAX_LEVELS)
-    shares = np.append(common, counts.sum() - common.sum()) / counts.sum()
-    kept = [levels[spelling] for spelling in common.index]
-    kept = [level if isinstance(level, str | int | float) else str(level) for level in kept]
-    return Column(name, "category", kept, shares.tolist())
+def some(names: list[Any]) -> str:
+    return listing(list(map(repr, names)), 8)
 
 
-def _spelling(value: Any) -> str:
-    is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return str(int(value) if is_whole else value).strip()
-
-
-def _listed(labels: Labels) -> list[Any]:
-    return [] if labels is None else np.atleast_1d(np.array(labels, dtype=object)).tolist()
-
-
-def _some(names: list[Any]) -> str:
-    return ", ".join(map(repr, names[:8])) + (" and more" if len(names) > 8 else "")
-
-
-def without_markers(frame: pd.DataFrame, markers: list[Any]) -> pd.DataFrame:
-    """Return the frame with NaN for every marker, whether it is held as text or as a number."""
-    if not markers:
-        return frame
-    numbers = pd.to_numeric(pd.Series(markers, dtype=object), errors="coerce").dropna().tolist()
-    return frame.mask(frame.isin([*markers, *numbers, *map(_spelling, numbers)]))
-
-
-def positions(frame: pd.DataFrame, labels: Labels, parameter: str) -> list[int]:
+def positions(table: Table, labels: list[Any], parameter: str) -> list[int]:
     """Find columns by name, or failing that by position."""
-    names, found = [str(name) for name in frame.columns], []
-    for label in _listed(labels):
+    names, found = [str(name) for name in table.labels], []
+    for label in labels:
         if isinstance(label, str) and label in names:
             found.append(names.index(label))
-        elif str(label).removeprefix("-").isdigit() and -len(names) <= int(label) < len(names):
+        elif re.fullmatch("-?[0-9]+", str(label)) and -len(names) <= int(label) < len(names):
             found.append(int(label) % len(names))
         else:
             raise FewfireError(
-                f"{parameter} names the column {label!r}, but the columns are {_some(names)}."
+                f"{parameter} names the column {label!r}, but the columns are {some(names)}."
             )
     return found

@@ -1,105 +1,170 @@
-"""Telling numbers and categories from the ids, dates and free text that must not be learnt."""
+"""Judging a table's columns, once: numbers and categories, and what must not be learnt from.
+
+No single cell decides a column's kind, and no name does so without the values' support.
+"""
 
 import re
-from collections.abc import Callable, Hashable
+from collections import Counter
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from fewfire import log
+from fewfire.data.columns import Column, Columns, as_table, key_of, positions
+from fewfire.data.doubts import doubts
+from fewfire.data.layout import Data
 from fewfire.errors import FewfireError
+from fewfire.io.matrices import Array
+from fewfire.io.tables.cells import text_of
+from fewfire.io.tables.table import Table
+from fewfire.settings import TableSettings, listed
+
+#: A category keeps at most this many levels; the rarer ones share one pooled level.
+MAX_LEVELS = 200
+#: Words are judged from this many cells.
+SAMPLE = 20_000
 
 _ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid)$|^(?i:id)[\W_]|[a-z]I[Dd]$")
-_COUNTER_NAME = re.compile(r"(^|[\W_])(no\.?|nr|number|key)$|^(index|row|unnamed: 0|)$", re.I)
+_COUNTER_NAME = re.compile(r"(?i)(^|[\W_])(no\.?|nr|number|key)$|^(index|row|unnamed: 0|)$")
+_PHONE_NAME = re.compile(r"(?i)phone|mobile|(^|[\W_])(tel|fax)($|[\W_])")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = (
+_DATE = re.compile(
     r"(?i)(?:\d{1,4}[-/.:]\d{1,2}[-/.:]\d{1,4}|\d{1,2}:\d\d|\d{4}-\d\d"
-    rf"|\d{{1,2}}[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} (?:\d{{1,2}},? )?\d{{4}})(?:[ T.].*)?"
+    rf"|\d{{1,2}}[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} (?:\d{{1,2}},? )?\d{{4}})(?:[ T.+Z].*)?"
 )
-_DECORATED_NUMBER = r"[-+(]?[$€£]? ?-?\d[\d,.' ]*\)? ?[%$€£]?"
+_REMEDIES = ", or else --categorical or --ignore (in Python, the parameters of those names)"
 
 
-def infer_kind(name: Hashable, dtype: Any, column: Callable[[], pd.Series]) -> str:
-    """Return a column's kind. ``column`` fetches the cells, which most numbers never need."""
-    if dtype.kind == "c":
-        raise FewfireError(f"Complex data not supported: column {name!r}.")
-    if dtype.kind in "mM":
-        return "date"
-    if isinstance(dtype, pd.CategoricalDtype) or dtype.kind == "b":
-        return "category"
-    named = isinstance(name, str) and bool(_ID_NAME.search(name) or _COUNTER_NAME.search(name))
-    if dtype.kind in "iu" or (dtype.kind == "f" and named):
-        return "id" if _is_numeric_id(str(name), column().dropna()) else "number"
-    return "number" if dtype.kind == "f" else _text_kind(name, column())
+def infer_columns(X: Data, settings: TableSettings) -> Columns:
+    table, given = as_table(X), dict[int, str]()
+    for name, kind in ("numeric", "number"), ("categorical", "category"), ("ignore", "ignored"):
+        given |= dict.fromkeys(positions(table, listed(getattr(settings, name)), name), kind)
+    columns = [Column(label, given.get(place, "")) for place, label in enumerate(table.labels)]
+    missing = np.array(listed(settings.missing), object).tolist()
+    layout = Columns(
+        tuple(X.shape[1:]), columns, missing, bool(table.header), bool(settings.default_missing)
+    )
+    plain = [
+        i
+        for i, is_float in enumerate(table.are_floats())
+        if is_float and not (given.get(i) or _is_named(columns[i].name))
+    ]
+    if plain and (block := table.block(plain)) is not None:
+        for place, is_empty in zip(
+            plain, np.isnan(layout.without_markers(block)).all(0).flat, strict=True
+        ):
+            columns[place].kind = "empty" if is_empty else "number"
+    rest = [place for place, column in enumerate(columns) if not column.kind or place in given]
+    table.each(lambda place: _judge(layout, table, place), rest)
+    if not layout.learnt:
+        found = ", ".join(f"{column.name} ({column.kind})" for column in columns[:8])
+        raise FewfireError(f"No column holds numbers or categories to learn from: {found}.")
+    if log.is_heard() and isinstance(X, Table):
+        log.say(*log.aligned(layout.facts()), *doubts(layout, table))
+    return layout
 
 
-def _is_numeric_id(name: str, cells: pd.Series) -> bool:
-    values = cells.to_numpy(np.float64)
-    if _ID_NAME.search(name):
-        return bool((values % 1 == 0).all())
+def _judge(layout: Columns, table: Table, place: int) -> None:
+    """Fill in a column's description. Its kind may have been given."""
+    column, cells = layout.columns[place], table.columns[place]
+    is_given, form = bool(column.kind), cells.form
+    if not is_given and form == "list" and (rows := cells.vectors()) is not None:
+        column.kind, column.size = "vector", rows.shape[1]
+    elif not is_given and form == "text":
+        column.kind = (
+            "number"
+            if table.holds_numbers(place, layout.gaps)
+            else _kind_of_words(column.name, table.known(place, layout.gaps, SAMPLE))
+        )
+    elif not is_given:
+        column.kind = "other" if form == "list" else form
+    if (
+        column.kind == "number"
+        and not is_given
+        and _ID_NAME.search(str(column.name))
+        and form == "text"
+    ):
+        # An id may be digits in most rows and letters in some.
+        column.kind = (
+            "id"
+            if len(cells.numbers(table.spelling(place).decimal or ".", layout.gaps).strays)
+            else "number"
+        )
+    if column.kind == "number":
+        column.decimal, column.prefix, column.suffix = vars(table.spelling(place)).values()
+        values = layout.numbers(table, place, _REMEDIES)
+        known = values[~np.isnan(values)]
+        column.kind = (
+            "empty"
+            if not len(known)
+            else "id"
+            if not is_given and _is_id(column.name, known)
+            else "number"
+        )
+    if column.kind == "category":
+        _count_levels(layout, table, place)
+
+
+def _is_named(name: Any) -> bool:
+    return isinstance(name, str) and any(
+        it.search(name) for it in (_ID_NAME, _COUNTER_NAME, _PHONE_NAME)
+    )
+
+
+def _is_id(name: Any, values: Array) -> bool:
+    values = values[:100_000].astype(np.float64)
+    if not (values[:10] % 1 == 0).all() or (values % 1 == 0).mean() < 0.99:
+        return False
+    name = name if isinstance(name, str) else "0"
+    if _ID_NAME.search(name) or (_PHONE_NAME.search(name) and np.quantile(values, 0.05) >= 1e6):
+        return True
     if len(values) < 20:
         return False
-    if _COUNTER_NAME.search(name):
-        return bool((values % 1 == 0).all()) and cells.nunique() >= max(20, 0.3 * len(values))
-    return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+    steps = np.diff(values)
+    if not _COUNTER_NAME.search(name):
+        return values[0] in (0, 1) and (steps != 1).sum() <= max(2, len(steps) / 100)
+    low, high = np.quantile(values, [0.05, 0.95])
+    is_distinct = len(np.unique(values)) >= 0.98 * len(values)
+    is_serial = (steps > 0).mean() >= 0.95 or high - low < 2 * len(values)
+    return bool((steps == 1).mean() >= 0.8 or (is_distinct and is_serial))
 
 
-def _text_kind(name: Hashable, cells: pd.Series) -> str:
-    counts = cells.dropna().astype(str).str.strip().value_counts()
-    texts, n = counts.index.to_series(), counts.sum()
-
-    def share(matches: Any) -> float:
-        return float(counts[np.asarray(matches)].sum() / n)
-
-    if share(texts.str.fullmatch(_DATE)) >= 0.9:
+def _kind_of_words(name: Any, values: list[Any]) -> str:
+    counts, n = Counter(map(text_of, values)), len(values)
+    if not n:
+        return "empty"
+    if sum(count for text, count in counts.items() if _DATE.fullmatch(text)) >= 0.9 * n:
         return "date"
-    is_id = bool(_ID_NAME.search(str(name)))
-    is_coded = share(texts.str.fullmatch(r"0\d+|\d{16,}")) > 0  # Postcodes and long ids.
-    numeric = pd.to_numeric(texts, errors="coerce").notna()
-    like_numbers = numeric | texts.str.fullmatch(_DECORATED_NUMBER)
-    few_words = (~like_numbers).sum() <= 2 and like_numbers.sum() >= 3
-    if not is_id and not is_coded and share(like_numbers) >= (0.5 if few_words else 0.9):
-        as_numbers(cells)
-        return "number"
-    words = float((texts.str.count(" ") + 1).mean())
-    scattered = (len(counts) > 20 and share(counts >= 5) < 0.5) or len(counts) == n >= 8
-    if scattered or (words >= 5 and (counts == 1).mean() >= 1 / 3):
-        return "text" if words > 1.2 and not is_id else "id"
+    n_words = np.mean([text.count(" ") + 1 for text in counts])
+    n_common = sum(count for count in counts.values() if count >= 5)
+    is_scattered = (len(counts) > 20 and n_common < n / 2) or (n >= 8 and len(counts) >= n - 1)
+    if is_scattered or (n_words >= 5 and 3 * list(counts.values()).count(1) >= len(counts)):
+        return "text" if n_words > 1.2 and not _ID_NAME.search(str(name)) else "id"
     return "category"
 
 
-def as_numbers(cells: pd.Series) -> pd.Series:
-    """Return a column as numbers, or say which cell is not one and what would settle it."""
-    numbers = pd.to_numeric(cells, errors="coerce")
-    strays = np.flatnonzero(numbers.isna() & cells.notna())
-    if len(strays):
-        value, name = cells.iloc[strays[0]], cells.name
+def _count_levels(layout: Columns, table: Table, place: int) -> None:
+    column, cells = layout.columns[place], table.columns[place]
+    if cells.form in ("list", "other"):
         raise FewfireError(
-            f"Column {name!r} holds numbers, but row {strays[0] + 1} has {value!r}. Correct it, "
-            f"or give --missing={value!r} if it marks a gap, or --categorical or --ignore={name!r} "
-            "(in Python, the parameters of those names)."
+            f"Column {column.name!r} is of {cells.array.type}, and cannot be categories."
         )
-    return numbers
-
-
-def numbers_of(frame: pd.DataFrame) -> Any:
-    """Return columns of numbers as one array, in their own type if they share a small one."""
-    dtypes = set(frame.dtypes)
-    if not all(dtype.kind in "biuf" for dtype in dtypes):
-        frame = frame.apply(as_numbers)
-    if len(dtypes) == 1 and dtypes <= {np.dtype(name) for name in ("f4", "u1", "u2")}:
-        return frame.to_numpy()
-    return frame.to_numpy(np.float64, na_value=np.nan)
-
-
-def suspected_marker(cells: pd.Series) -> float | None:
-    """Return an extreme, repeated, round value that looks like a stand-in for "missing"."""
-    values, counts = np.unique(cells.dropna().to_numpy(np.float64), return_counts=True)
-    if len(values) < 10:
-        return None
-    for end, neighbour, far in (0, 1, -1), (-1, -2, 0):
-        gap, rest = abs(values[end] - values[neighbour]), abs(values[far] - values[neighbour])
-        alone_below_zero = values[end] < 0 <= values[neighbour]
-        if values[end] % 1 == 0 and counts[end] >= 3 and (gap > rest or alone_below_zero):
-            return float(values[end])
-    return None
+    column.literal = table.literal_markers(place) if layout.default_missing else []
+    (values, places), counts, levels = cells.distinct(), Counter[str](), dict[str, Any]()
+    for value, count in zip(
+        values, np.bincount(places + 1, minlength=len(values) + 1)[1:].tolist(), strict=True
+    ):
+        if not layout.is_gap(value, column):
+            level = value.strip() if isinstance(value, str) and table.dialect.separator else value
+            levels.setdefault(
+                key_of(value), level if isinstance(level, str | int | float) else str(level)
+            )
+            counts[key_of(value)] += count
+    ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MAX_LEVELS]
+    if not ranked:
+        column.kind = "empty"
+        return
+    common = [item for item in ranked if item[1] >= min(5, ranked[0][1], max(len(cells) / 50, 1))]
+    column.levels = [levels[key] for key, _ in common]
+    sizes = [count for _, count in common]
+    column.shares = [size / counts.total() for size in [*sizes, counts.total() - sum(sizes)]]

@@ -3,22 +3,23 @@
 import math
 import sys
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeGuard
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor
 
 from fewfire.errors import FewfireError
-from fewfire.io.matrices import Array, Matrix, OnDisk, as_tensor
+from fewfire.io.matrices import Array, Matrix, OnDisk, Tabular, as_tensor, is_sparse
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from fewfire.data.columns import Column
 
-#: What `intake` returns: an array or tensor of 2 or more axes, CSR, shards or a DataFrame.
+#: What `intake` returns: an array or tensor of 2 or more axes, CSR, shards or a `Table`.
+#: Each gives some of its rows for ``X[numbers]``.
 Data = Any
 
 
@@ -27,22 +28,41 @@ def is_frame(X: Any) -> "TypeGuard[pd.DataFrame]":
     return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
 
 
+def is_table(X: Any) -> bool:
+    """Whether this is a table of ours, or of pandas, Polars or Arrow."""
+    library, name = type(X).__module__.partition(".")[0], type(X).__name__
+    is_foreign = library in ("polars", "pyarrow") and name in ("DataFrame", "Table", "RecordBatch")
+    return is_foreign or isinstance(X, Tabular) or is_frame(X)
+
+
+@runtime_checkable
+class ArrayLike(Protocol):
+    def __array__(self) -> Array: ...
+
+
+_ADVICE = {
+    "AnnData": "Pass its matrix, adata.X.",
+    "LazyFrame": "Pass its collect().",
+    "Dataset": "Pass its rows as an array or a table, or its batches to fit_stream.",
+    **dict.fromkeys(("DataLoader", "generator"), "Pass it to fit_stream."),
+    **dict.fromkeys(("str", "PosixPath", "WindowsPath"), "For a file, pass fewfire.read(path)."),
+}
+
+
 def intake(X: Any, may_hold_text: bool = False) -> Data:
     """Return a user's rows as one of the few types that the rest of the library knows."""
     if isinstance(X, Tensor):
-        X = X.detach()
+        X = X.detach().to_dense()
         X = X if X.is_cuda or X.dtype == torch.bfloat16 else X.numpy()
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
-    is_array = type(X) in (np.ndarray, np.memmap) and X.dtype.kind in "biuf"
-    if not (is_array or isinstance(X, Tensor | OnDisk) or is_frame(X)) or len(X.shape) < 2:
-        from sklearn.utils import check_array
+    is_array = type(X) in (np.ndarray, np.memmap) and X.dtype.kind in "biuf" and X.ndim > 1
+    if not is_array and is_table(X):
+        from fewfire.io.tables.frames import table_of
 
-        try:
-            dtype = None if may_hold_text else "numeric"
-            X = check_array(X, "csr", dtype=dtype, ensure_all_finite=False, allow_nd=True)
-        except ValueError as error:
-            raise FewfireError(str(error)) from None
+        X = table_of(X)
+    elif not (is_array or (isinstance(X, Tensor | OnDisk) and len(X.shape) > 1)):
+        X = _checked(X, may_hold_text)
     if 0 in X.shape:
         raise FewfireError(
             f"The data is empty: 0 {'feature' if X.shape[0] else 'sample'}(s) "
@@ -51,27 +71,39 @@ def intake(X: Any, may_hold_text: bool = False) -> Data:
     return X
 
 
-def taken(X: Data, numbers: Array) -> Data:
-    """Return some rows, in memory."""
-    return X.iloc[numbers] if is_frame(X) else X[numbers]
+def _checked(X: Any, may_hold_text: bool) -> Data:
+    from sklearn.utils import check_array
+
+    name = type(X).__name__
+    if name == "AnnData" or not (isinstance(X, list | tuple | ArrayLike) or is_sparse(X)):
+        usual = "Pass an array, a tensor, a sparse matrix, or a pandas, Polars or Arrow table."
+        raise FewfireError(f"fewfire cannot take rows from a {name}. {_ADVICE.get(name, usual)}")
+    try:
+        dtype = None if may_hold_text else "numeric"
+        return check_array(X, "csr", dtype=dtype, ensure_all_finite=False, allow_nd=True)
+    except ValueError as error:
+        raise FewfireError(str(error)) from None
 
 
-def as_array(rows: Matrix) -> Array:
-    rows = as_tensor(rows.to_numpy() if is_frame(rows) else rows[:]).cpu()
+def as_array(rows: Data) -> Array:
+    """Return rows of numbers in memory, with the shape that they have."""
+    rows = Layout(rows.shape[1:]).matrix(rows) if isinstance(rows, Tabular) else rows
+    rows = as_tensor(rows[:]).cpu()
     return (rows.float() if rows.dtype == torch.bfloat16 else rows).numpy()
 
 
 def joined(first: Data, second: Data) -> Data:
-    if is_frame(first):
-        import pandas as pd
+    if isinstance(first, Tabular):
+        from fewfire.io.tables.frames import stacked
 
-        if is_frame(second) and set(first.columns) != set(second.columns):
-            raise FewfireError("X_unlabeled must have the same column names as X.")
-        return pd.concat([first, pd.DataFrame(second, columns=first.columns)], ignore_index=True)
-    if scipy.sparse.issparse(first) or scipy.sparse.issparse(second):
+        return stacked(first, second)
+    if is_sparse(first) or is_sparse(second):
+        import scipy.sparse
+
         return scipy.sparse.vstack([first, second], format="csr")
-    both = [first, second]
-    return torch.cat(both) if isinstance(first, Tensor) else np.concatenate(both)
+    if isinstance(first, Tensor):
+        return torch.cat([first, as_tensor(as_array(second)).to(first)])
+    return np.concatenate([first, as_array(second) if isinstance(second, Tabular) else second])
 
 
 @dataclass
@@ -84,6 +116,7 @@ class Layout:
     missing: list[Any] = field(default_factory=list)
     #: Whether the columns' names are the table's own, and not just positions.
     has_names: bool = False
+    default_missing: bool = True
 
     @property
     def n_features(self) -> int:
@@ -117,31 +150,39 @@ class Layout:
         """Whether the user's rows, as an array, are the matrix already."""
         return True
 
+    def facts(self) -> dict[str, str]:
+        """Return what was guessed about the columns, in words."""
+        return {}
+
     def intake(self, X: Any) -> Data:
         return intake(X, may_hold_text=not self.is_plain)
 
+    @cached_property
+    def tabular(self) -> "Layout":
+        """The layout by which to read a table."""
+        from fewfire.data.columns import Column, Columns
+
+        columns = [Column(place, "number") for place in range(self.n_features)]
+        return Columns((self.n_features,), columns, self.missing, False, self.default_missing)
+
     def matrix(self, X: Data) -> Matrix:
         """Return rows × numbers, with NaN for a gap."""
-        if is_frame(X):
-            from fewfire.data.kinds import numbers_of
-
-            X = numbers_of(X)
+        if isinstance(X, Tabular):
+            return self.tabular.matrix(X)
         self.require_width(X)
         return X if len(X.shape) == 2 else X.reshape(len(X), self.n_features)
 
-    def like(self, X: Data, matrix: Array) -> Any:
-        """Return the rows of a matrix in the form of ``X``."""
-        if is_frame(X):
-            return type(X)(matrix, index=X.index, columns=X.columns)
-        return matrix.reshape(X.shape)
+    def like(self, X: Data, matrix: Array, gaps: Array | None = None) -> Any:
+        """Return a matrix's rows in the form of ``X``, changing only any ``gaps``."""
+        return (
+            self.tabular.like(X, matrix, gaps)
+            if isinstance(X, Tabular)
+            else matrix.reshape(X.shape)
+        )
 
     def rows(self, matrix: Array) -> Any:
         """Return the rows of a matrix where there is no ``X`` to imitate."""
         return matrix
-
-    def filled(self, X: Data, matrix: Array, gaps: Array) -> Any:
-        """Return a copy of ``X`` whose ``gaps`` are as in ``matrix``, which has the rest too."""
-        return self.like(X, matrix)
 
     def by_column(self, cells: Array) -> Array:
         """Return values for the matrix's columns in the user's order, with NaN for the others."""

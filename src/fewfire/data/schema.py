@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewfire.data.layout import Layout, intake, is_frame
+from fewfire.data.layout import Layout, intake
 from fewfire.data.moments import Moments, has_gaps
 from fewfire.data.rows import Rows, Stream, own_rows
 from fewfire.data.scaling import Scaling, choose_method, one_hot
-from fewfire.io.matrices import Array, Matrix, OnDisk, is_on_disk
+from fewfire.io.matrices import Array, Matrix, OnDisk, Tabular, is_on_disk
 from fewfire.machine.ranks import Ranks
 from fewfire.network.feeds import Examples, fill_gaps
 from fewfire.settings import AutoencoderSettings
@@ -68,14 +68,14 @@ class Schema:
 
 
 def infer_layout(X: Any, settings: AutoencoderSettings) -> Layout:
-    overrides = settings.ignore, settings.categorical, settings.missing
-    is_table = is_frame(X) or any(labels is not None for labels in overrides)
-    X = intake(X, is_table)
-    if not is_table:
+    overrides = settings.ignore, settings.categorical, settings.numeric, settings.missing
+    is_overridden = any(labels is not None for labels in overrides)
+    X = intake(X, is_overridden)
+    if not (is_overridden or isinstance(X, Tabular)):
         return Layout(tuple(X.example_shape if isinstance(X, OnDisk) else X.shape[1:]))
-    from fewfire.data.columns import Columns
+    from fewfire.data.kinds import infer_columns
 
-    columns = Columns.infer(X, settings)
+    columns = infer_columns(X, settings)
     learnt = [(column.kind, column.levels) for column in columns.columns]
     Ranks.join().require_agreement(str(learnt), "kinds of column or categories")
     return columns

@@ -101,7 +101,9 @@ class Estimator(settings.RunSettings, BaseEstimator):
     def _model_for(self, X: Any) -> Any:
         """Return the model, once scikit-learn has had its say on the names of ``X``'s columns."""
         model = self.as_model()
-        if is_frame(X) or (model.schema.layout.has_names and np.ndim(X) == 2):
+        if is_frame(X) or (
+            model.schema.layout.has_names and isinstance(X, np.ndarray) and X.ndim == 2
+        ):
             try:
                 validate_data(self, X, reset=False, skip_check_array=True)
             except ValueError as error:

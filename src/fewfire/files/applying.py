@@ -1,7 +1,6 @@
 """Applying a saved model to a file."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,67 +8,52 @@ import numpy as np
 
 from fewfire import images, interchange
 from fewfire.errors import FewfireError
-from fewfire.files.content import (
-    open_model,
-    read_for,
-    require_distinct,
-    with_results,
-    write,
-    writes_table,
-)
-from fewfire.files.telling import say, say_facts
+from fewfire.files.arguments import open_model, read_options, require_distinct
+from fewfire.files.content import open_content, writes_table
+from fewfire.interchange import dictionaries
 from fewfire.io import pictures, reading, writing
 from fewfire.io.atomic import PathLike
+from fewfire.io.formats import explained, suffix_of
+from fewfire.io.matrices import Tabular
+from fewfire.log import aligned, say
 from fewfire.model.classifier import Classifier
 from fewfire.model.describing import facts
 from fewfire.model.model import Model
 from fewfire.model.reconstructor import Reconstructor
-
-#: Results are computed and written this many values at a time.
-CHUNK_VALUES = 16_000_000
-
-
-def _chunks(rows: Any, model: Model, width: int) -> Iterator[Any]:
-    size = max(1, CHUNK_VALUES // max(model.schema.width, width))
-    return (rows[start : start + size] for start in range(0, max(rows.shape[0], 1), size))
 
 
 def encode(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> None:
     """Write each row's code; in a table, beside the columns that were not learnt from."""
     require_distinct(out, data, model)
     writing.require_format(out)
+    options = read_options(flags)
     encoder = open_model(model, (Reconstructor, Classifier), "encode", flags)
-    content, rows = read_for(encoder, data, flags)
-    names, layout = [f"code{unit}" for unit in range(encoder.n_units)], encoder.schema.layout
-    is_sparse = encoder.spec.k and Path(out).suffix.lower() == ".npz"
-    codes = map(encoder.encode, _chunks(rows, encoder, 0 if is_sparse else len(names)))
-    if not writes_table(out) or not (reading.is_table(content) or reading.pictures_at(data)):
-        write(out, codes, names)
-        return
-    if reading.is_table(content):
-        learnt = set(rows.columns[layout.learnt])
-        content = content.only([name for name in content.values if name not in learnt])
-    whole = np.concatenate(
-        [part if isinstance(part, np.ndarray) else part.toarray() for part in codes]
-    )
-    write(out, [with_results(data, content, dict(zip(names, whole.T, strict=True)))])
+    content, width = open_content(data, options, encoder), encoder.n_units
+    if writes_table(out):
+        content.annotate(
+            encoder,
+            out,
+            lambda rows: writing.columns_of(encoder.encode(rows), "code"),
+            width,
+            keeps_learnt=False,
+        )
+    else:
+        is_sparse = encoder.spec.k and suffix_of(out) != ".npy"
+        content.results(encoder, out, encoder.encode, 0 if is_sparse else width)
+    say(f"Wrote {out}.")
 
 
 def denoise(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> None:
     """Write restored rows, a restored picture, or a folder of them."""
     require_distinct(out, data, model)
+    options, found = read_options(flags), reading.pictures_at(data)
     denoiser = open_model(model, Reconstructor, "denoise", flags)
-    found = reading.pictures_at(data)
-    if found and Path(out).suffix.lower() not in writing.SUFFIXES:
+    if found and suffix_of(out) not in writing.SUFFIXES:
         _denoise_pictures(denoiser, found, Path(out), Path(data).is_file())
-        return
-    writing.require_format(out)
-    content, rows = read_for(denoiser, data, flags)
-    if not reading.is_table(content):
-        write(out, (np.asarray(denoiser.reconstruct(part)) for part in _chunks(rows, denoiser, 0)))
-        return
-    restored = denoiser.reconstruct(rows).iloc[:, denoiser.schema.layout.learnt]
-    write(out, [content.with_cells(restored, dict.fromkeys(restored, np.ones(len(rows), bool)))])
+    else:
+        writing.require_format(out)
+        open_content(data, options, denoiser).rewrite(denoiser, out, denoiser.reconstruct)
+    say(f"Wrote {out}.")
 
 
 def _denoise_pictures(model: Model, found: list[Path], out: Path, is_single: bool) -> None:
@@ -85,22 +69,29 @@ def _denoise_pictures(model: Model, found: list[Path], out: Path, is_single: boo
         restored = images.denoise(model, pictures.read_picture(source))
         target.parent.mkdir(parents=True, exist_ok=True)
         pictures.write_picture(target, restored)
-    say(f"Wrote {out}.")
 
 
 def predict(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> None:
     """Write a classifier's label for each row; in a table, with its probability."""
     require_distinct(out, data, model)
     writing.require_format(out)
-    classifier = open_model(model, Classifier, "predict labels; train one with --labels", flags)
-    content, rows = read_for(classifier, data, flags)
-    probabilities = classifier.probabilities(rows)
-    labels = classifier.classes[probabilities.argmax(1)]
-    if writes_table(out):
-        added = {"prediction": labels, "probability": probabilities.max(1)}
-        write(out, [with_results(data, content, added)])
-    else:
-        write(out, [np.array(labels.tolist()) if labels.dtype == object else labels])
+    options, purpose = (
+        read_options(flags),
+        "predict labels; fewfire train --labels makes one that can",
+    )
+    classifier = open_model(model, Classifier, purpose, flags)
+    content, classes = open_content(data, options, classifier), classifier.classes
+    classes = np.array(classes.tolist()) if classes.dtype == object else classes
+
+    def predicted(rows: Any) -> Any:
+        probabilities = classifier.probabilities(rows)
+        labels = classes[probabilities.argmax(1)]
+        if not writes_table(out):
+            return labels
+        return writing.named_columns(prediction=labels, probability=probabilities.max(1))
+
+    (content.annotate if writes_table(out) else content.results)(classifier, out, predicted)
+    say(f"Wrote {out}.")
 
 
 def report(
@@ -109,35 +100,38 @@ def report(
     """Write the HTML report. ``text`` names columns to show, or a file with a line for each row."""
     from fewfire.report import write as write_page
 
-    require_distinct(out, data, model)
+    require_distinct(out, data, model, text if text and Path(text).is_file() else None)
     writing.require_format(out, (".html", ".htm"))
-    purpose = "be reported on; that is for autoencoders and stacks"
+    options, purpose = read_options(flags), "be reported on; that is for autoencoders and stacks"
     subject = open_model(model, Reconstructor, purpose, flags)
-    content, rows = read_for(subject, data, flags)
-    texts = None
-    if text and Path(text).is_file():
-        require_distinct(out, text)
-        with reading.explained(Path(text)):
-            lines = Path(text).read_text(flags.get("encoding") or "utf-8-sig")
-        texts = lines.removesuffix("\n").split("\n")
-    elif text and reading.is_table(content):
-        from fewfire.data.columns import positions
-
-        cells = content.values.iloc[:, positions(content.values, text.split(","), "--text")]
-        texts = [" · ".join(map(str, row)) for row in cells.astype(object).fillna("").to_numpy()]
-    elif text:
-        raise FewfireError(f"--text names {text}, but there is no such file.")
-    write_page(subject, rows, out, texts)
+    content, rows = open_content(data, options, subject).whole(subject)
+    write_page(subject, rows, out, _texts(text, content, options.encoding) if text else None)
     say(f"Wrote {out}.")
+
+
+def _texts(source: str, content: Any, encoding: str | None) -> list[str]:
+    if Path(source).is_file():
+        with explained(Path(source)):
+            return Path(source).read_text(encoding or "utf-8-sig").removesuffix("\n").split("\n")
+    if not isinstance(content, Tabular):
+        raise FewfireError(f"--text names {source}, but there is no such file.")
+    from fewfire.data.columns import as_table, positions
+    from fewfire.io.tables.cells import text_of
+
+    places = positions(as_table(content), source.split(","), "--text")
+    rows = zip(*(content.columns[place].objects() for place in places), strict=True)
+    return [" · ".join(text_of(cell) or "" for cell in row) for row in rows]
 
 
 def export(model: PathLike, out: PathLike, to: str) -> None:
     """Write a saved model in another tool's format."""
-    require_distinct(out, model)
+    for name in "", *dictionaries.FILES.get(to, ()):
+        require_distinct(Path(out, name), model)
     interchange.export(interchange.read_model(model), out, to)
     say(f"Wrote {out}.")
 
 
 def info(model: PathLike) -> None:
     """Describe a saved model."""
-    say_facts(facts(interchange.read_model(model)))
+    found = interchange.read_model(model)
+    say(*aligned(facts(found) | found.schema.layout.facts()))

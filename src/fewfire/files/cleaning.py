@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from fewfire.data.layout import is_frame, taken
 from fewfire.errors import FewfireError
-from fewfire.files import content as files
-from fewfire.files.content import Flags, take, write
-from fewfire.files.telling import say
-from fewfire.io import reading, writing
+from fewfire.files.arguments import Flags, open_model, read_options, require_distinct, take
+from fewfire.files.content import Content, open_content, writes_table
+from fewfire.io import writing
 from fewfire.io.atomic import PathLike, require_writable
+from fewfire.io.matrices import Array, Tabular
+from fewfire.log import say
 from fewfire.model import file
 from fewfire.model.detector import Detector
 from fewfire.model.imputer import Imputer
 from fewfire.model.model import Model
-from fewfire.settings import AutoencoderSettings, DetectorSettings, ImputerSettings, ReadOptions
+from fewfire.settings import AutoencoderSettings, DetectorSettings, ImputerSettings
 from fewfire.training import detector, imputer
 
 
@@ -29,28 +29,33 @@ def outliers(
     **flags: Any,
 ) -> None:
     """Score and flag each row, by the saved detector ``model`` or by one trained on ``data``."""
-    _require_room(data, out, model, save)
-    if model:
-        found, content, rows = _saved(model, Detector, "find outliers", data, save, flags)
-    else:
-        settings = DetectorSettings(**take(flags, DetectorSettings))
-        found, content, rows = _trained(detector.fit, settings, data, save, flags)
-    scores, limit = -found.scores(found.schema.matrix(rows)), -found.threshold
-    flagged = scores > limit
-    say(f"Flagged {flagged.sum():,} of {len(scores):,} rows, scoring over {limit:.3g}.")
-    if not files.writes_table(out):
-        write(out, [np.column_stack([scores, flagged]).astype(float)])
-        return
-    reasons = np.full(len(scores), "", dtype=object)
-    if flagged.any():
-        blame = found.explain(taken(rows, np.flatnonzero(flagged)))
-        names = [str(name) for name in (rows.columns if is_frame(rows) else range(blame.shape[1]))]
-        reasons[flagged] = [
-            ", ".join(names[i] for i in columns if parts[i] >= parts[columns[0]] / 4)
-            for parts, columns in zip(blame, np.argsort(-blame, axis=1)[:, :3], strict=True)
-        ]
-    added = {"outlier_score": scores, "outlier": flagged.astype(int), "outlier_columns": reasons}
-    write(out, [files.with_results(data, content, added)])
+    found, content = _prepared(Detector, data, out, model, save, flags)
+    counts = np.zeros(2, int)
+
+    def judged(rows: Any) -> Any:
+        blame = found.explain(rows)
+        scores = blame.sum(1)
+        flagged = scores > -found.threshold
+        counts[:] += flagged.sum(), len(flagged)
+        if not writes_table(out):
+            return np.column_stack([scores, flagged]).astype(float)
+        names = rows.labels if isinstance(rows, Tabular) else range(blame.shape[1])
+        reasons = np.full(len(scores), "", dtype=object)
+        reasons[flagged] = [_worst(parts, names) for parts in blame[flagged]]
+        return writing.named_columns(
+            outlier_score=scores, outlier=flagged.astype(int), outlier_columns=reasons
+        )
+
+    (content.annotate if writes_table(out) else content.results)(found, out, judged)
+    say(
+        f"Flagged {counts[0]:,} of {counts[1]:,} rows, scoring over {-found.threshold:.3g}.",
+        f"Wrote {out}.",
+    )
+
+
+def _worst(blame: Array, names: Any) -> str:
+    places = np.argsort(-blame)[:3]
+    return ", ".join(str(names[i]) for i in places if blame[i] >= blame[places[0]] / 4)
 
 
 def impute(
@@ -61,57 +66,50 @@ def impute(
     **flags: Any,
 ) -> None:
     """Fill the gaps, by the saved imputer ``model`` or by one trained on ``data``."""
-    _require_room(data, out, model, save)
-    if model:
-        found, content, rows = _saved(model, Imputer, "fill gaps", data, save, flags)
-    else:
-        settings = ImputerSettings(**take(flags, ImputerSettings))
-        found, content, rows = _trained(imputer.fit, settings, data, save, flags)
-    filled, gaps = found.fill(rows), found.gaps(rows)
-    say(f"Filled {gaps.sum():,} cells.")
-    if not reading.is_table(content):
-        write(out, [np.asarray(filled)])
-        return
-    changed = {name: gaps[:, i] for i, name in enumerate(filled.columns) if gaps[:, i].any()}
-    write(out, [content.with_cells(filled, changed)])
+    found, content = _prepared(Imputer, data, out, model, save, flags)
+    counts = []
+
+    def filled(rows: Any) -> Any:
+        counts.append(found.gaps(rows).sum())
+        return found.fill(rows)
+
+    content.rewrite(found, out, filled)
+    say(f"Filled {sum(counts):,} cells.", f"Wrote {out}.")
 
 
-def _require_room(
-    data: PathLike, out: PathLike, model: PathLike | None, save: PathLike | None
-) -> None:
-    writing.require_format(out)
-    files.require_distinct(out, data, model)
-    if save:
-        require_writable(save)
-        files.require_distinct(save, data, model)
-        if os.path.realpath(save) == os.path.realpath(out):
-            raise FewfireError("--save and -o name the same file.")
+#: For each kind of model: what it is for, its settings, its training, and the columns it adds.
+_KINDS: dict[type[Model], tuple[str, Any, Callable[[Any, Any], Model], int | None]] = {
+    Detector: ("find outliers", DetectorSettings, detector.fit, 3),
+    Imputer: ("fill gaps", ImputerSettings, imputer.fit, None),
+}
 
 
-def _saved(
-    path: PathLike, kind: type[Model], purpose: str, data: PathLike, save: Any, flags: Flags
-) -> tuple[Any, Any, Any]:
-    options = take(flags, ReadOptions)
-    for name in [*sorted(flags.keys() - {"device", "verbose"}), *["save"] * bool(save)]:
-        flag = name.replace("_", "-")
-        raise FewfireError(f"--{flag} is for training, so it cannot be used with --model.")
-    model = files.open_model(path, kind, purpose, flags)
-    return model, *files.read_for(model, data, options)
-
-
-def _trained(
-    fit: Callable[[Any, Any], Model],
-    settings: DetectorSettings | ImputerSettings,
+def _prepared(
+    kind: type[Model],
     data: PathLike,
+    out: PathLike,
+    saved: PathLike | None,
     save: PathLike | None,
     flags: Flags,
-) -> tuple[Any, Any, Any]:
-    options = take(flags, ReadOptions)
+) -> tuple[Any, Content]:
+    """Return the saved or newly trained model, and the data."""
+    (purpose, settings_type, fit, n_added), options = _KINDS[kind], read_options(flags)
+    writing.require_format(out)
+    require_distinct(out, data, saved)
+    if saved:
+        model = open_model(saved, kind, purpose, flags | ({"save": save} if save else {}))
+        return model, open_content(data, options, model)
+    if save:
+        require_writable(save)
+        require_distinct(save, data)
+        if os.path.realpath(save) == os.path.realpath(out):
+            raise FewfireError("--save and -o name the same file.")
+    settings = settings_type(**take(flags, settings_type))
     settings.autoencoder = AutoencoderSettings(**flags, random_state=settings.random_state)
-    content, rows = files.read(data, options)
-    files.introduce(rows, settings.autoencoder)
-    model = fit(settings, rows)
+    content = open_content(data, options)
+    content.require_holds(out, n_added)
+    model = fit(settings, content.sample()[0])
     if save:
         file.save(model, save)
         say(f"Wrote {save}.")
-    return model, content, rows
+    return model, content

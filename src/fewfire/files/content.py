@@ -1,109 +1,105 @@
-"""A command's files: its model, its data as that model needs it, and its output."""
+"""A command's data: rows to train on, and batches with their results beside them."""
 
-from collections.abc import Iterable
-from dataclasses import fields, replace
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from fewfire import images
-from fewfire.data.layout import is_frame
-from fewfire.data.schema import infer_layout
 from fewfire.errors import FewfireError
-from fewfire.files.telling import describe_columns, say
-from fewfire.interchange import read_model
 from fewfire.io import pictures, reading, writing
 from fewfire.io.atomic import PathLike
+from fewfire.io.formats import suffix_of
+from fewfire.io.matrices import Array
 from fewfire.machine.ranks import Ranks
 from fewfire.model.model import Model
-from fewfire.settings import AutoencoderSettings, ReadOptions
+from fewfire.settings import ReadOptions
 
-Flags = dict[str, Any]
-Kind = TypeVar("Kind", bound=Model)
+#: Results are computed and written this many values at a time.
+BATCH_VALUES = 4_000_000
 
-
-def take(flags: Flags, settings: type, *only: str) -> Flags:
-    """Remove and return the flags that are parameters of ``settings``."""
-    names = only or [entry.name for entry in fields(settings)]
-    return {name: flags.pop(name) for name in names if name in flags}
+#: From a batch of rows, as the model needs them, to what is to be written for them.
+Work = Callable[[Any], Any]
 
 
-def require_distinct(output: PathLike, *inputs: PathLike | None) -> None:
-    for given in filter(None, inputs):
-        files = [Path(given), *reading.files_at(given)]
-        if Path(output).exists() and any(file.exists() and file.samefile(output) for file in files):
+class Content:
+    """An array, shards or pictures. `TableContent` is the same for a table."""
+
+    def __init__(self, path: PathLike, options: ReadOptions, model: Model | None) -> None:
+        self.names = reading.pictures_at(path)
+        if self.names and model and (shape := images.picture_shape(model)):
+            stack, peak = pictures.read_stack(self.names, shape), images.training_peak(model)
+            as_trained = peak == 255 and stack.dtype == np.uint8
+            self.rows = stack if as_trained else pictures.unit_range(stack) * peak
+            return
+        if self.names and Path(path).is_file():
+            raise FewfireError(f"{path} is a single picture, not a set of rows.")
+        self.rows = reading.open_content(path, options)
+        if len(self.rows.shape) < 2:
             raise FewfireError(
-                f"{output} is an input, and would be overwritten. Choose another -o."
+                f"{path} holds an array of shape {self.rows.shape}, not rows × columns."
             )
 
+    def sample(self) -> tuple[Any, Array, int]:
+        """Return the rows to train on, their numbers, and how many rows there are."""
+        return self.rows, np.arange(self.rows.shape[0]), self.rows.shape[0]
 
-def open_model(
-    path: PathLike, kind: type[Kind] | tuple[type[Kind], ...], purpose: str, flags: Flags
-) -> Kind:
-    model = read_model(path)
-    if not isinstance(model, kind):
-        raise FewfireError(f"The {model.settings.kind} in {path} cannot {purpose}.")
-    return model.with_settings(replace(model.settings, device=flags.pop("device", "auto")))
+    def require_holds(self, out: PathLike, n_added: int | None) -> None:
+        """Raise now any error that writing the rows to ``out`` would; None is for them alone."""
+        if suffix_of(out) == ".xlsx":
+            from fewfire.io.tables.workbook import require_sheet_size
 
+            require_sheet_size(self.rows.shape[0], n_added or int(np.prod(self.rows.shape[1:])))
 
-def read(path: PathLike, options: Flags) -> tuple[Any, Any]:
-    """Return a file's content (a `Table`, an array or shards), and its rows."""
-    content = reading.read_content(path, ReadOptions(**options))
-    if reading.is_table(content):
-        rows, columns = content.values.shape
-        header = "" if content.names else ", no header (columns are numbered from 0)"
-        say(" ".join([f"Read {rows:,} rows × {columns:,} columns{header}.", *content.notes]))
-        return content, content.values
-    if len(content.shape) < 2:
-        raise FewfireError(f"{path} holds an array of shape {content.shape}, not rows × columns.")
-    if Path(path).is_file() and reading.pictures_at(path):
-        raise FewfireError(f"{path} is a single picture. Train on its patches with --patch 8.")
-    return content, content
+    def whole(self, model: Model) -> tuple[Any, Any]:
+        """Return all that is there, and its rows as the model needs them."""
+        return self.rows, self.rows
 
+    def rewrite(self, model: Model, out: PathLike, work: Work) -> None:
+        """Write the rows as ``work`` returns them."""
+        write(out, (np.asarray(work(rows)) for _, rows in self._batches(model, 0)))
 
-def read_for(model: Model, path: PathLike, options: Flags) -> tuple[Any, Any]:
-    """Return a file's content, and its rows as the model needs them."""
-    layout = model.schema.layout
-    if (found := reading.pictures_at(path)) and (shape := images.picture_shape(model)):
-        stack, peak = pictures.read_stack(found, shape), images.training_peak(model)
-        as_trained = peak == 255 and stack.dtype == np.uint8
-        return stack, stack if as_trained else pictures.unit_range(stack) * peak
-    content, rows = read(path, options)
-    if not (is_frame(rows) and layout.columns):
-        return content, rows
-    from fewfire.data.columns import Columns
+    def annotate(
+        self, model: Model, out: PathLike, work: Work, width: int = 0, keeps_learnt: bool = True
+    ) -> None:
+        """Write the named columns that ``work`` returns, beside what the rows are known by."""
+        from fewfire.io.tables.cells import cells_of
+        from fewfire.io.tables.table import Dialect, Table
 
-    assert isinstance(layout, Columns)
-    if not (content.names and layout.has_names):
-        content.values = rows = layout.named(rows)
-    return content, layout.align(rows, may_have_label=model.schema.classes is not None)
+        def annotated(start: int, rows: Any) -> Table:
+            names = list(map(str, self.names[start : start + rows.shape[0]]))
+            return Table([], [], [], Dialect()).beside(
+                ({"file": cells_of(names)} if names else {}) | work(rows)
+            )
 
+        write(out, (annotated(*batch) for batch in self._batches(model, width)))
 
-def introduce(rows: Any, settings: AutoencoderSettings) -> None:
-    if is_frame(rows):
-        describe_columns(infer_layout(rows, settings), rows)
+    def results(self, model: Model, out: PathLike, work: Work, width: int = 0) -> None:
+        """Write only the arrays that ``work`` returns."""
+        write(out, (work(rows) for _, rows in self._batches(model, width)))
+
+    def _batches(self, model: Model, width: int) -> Iterator[tuple[Any, Any]]:
+        size = batch_size(model, width)
+        return ((i, self.rows[i : i + size]) for i in range(0, max(self.rows.shape[0], 1), size))
 
 
-def write(path: PathLike, parts: Iterable[Any], names: list[str] | None = None) -> None:
+def batch_size(model: Model, width: int) -> int:
+    return max(1, BATCH_VALUES // max(model.schema.width, width))
+
+
+def open_content(path: PathLike, options: ReadOptions, model: Model | None = None) -> Content:
+    if reading.tables_at(path):
+        from fewfire.files.tables import TableContent
+
+        return TableContent(path, options, model)
+    return Content(path, options, model)
+
+
+def write(path: PathLike, parts: Iterable[Any]) -> None:
     if Ranks.join().leads:
-        writing.write(Path(path), parts, names)
-        say(f"Wrote {path}.")
+        writing.write(path, parts)
 
 
 def writes_table(path: PathLike) -> bool:
-    return Path(path).suffix.lower() in writing.TABLE_SUFFIXES
-
-
-def with_results(data: PathLike, content: Any, added: Any) -> Any:
-    """Return a table with results beside its own columns, or beside its pictures' names."""
-    import pandas as pd
-
-    from fewfire.io.tables.table import Table
-
-    added = pd.DataFrame(added)
-    if reading.is_table(content):
-        return content.with_columns(added)
-    if found := reading.pictures_at(data):
-        added.insert(0, "file", list(map(str, found)))
-    return Table.of(added)
+    return suffix_of(path) in writing.TABLE_SUFFIXES

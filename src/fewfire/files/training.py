@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from fewfire import images
-from fewfire.data.layout import as_array, is_frame
+from fewfire.data.layout import as_array, intake
 from fewfire.errors import FewfireError
-from fewfire.files import content as files
-from fewfire.files.content import Flags, take
-from fewfire.files.telling import say, say_facts
+from fewfire.files.arguments import Flags, read_options, require_distinct, take
+from fewfire.files.content import Content, open_content
 from fewfire.io import pictures, reading
 from fewfire.io.atomic import PathLike, require_writable
-from fewfire.io.matrices import is_on_disk
+from fewfire.io.matrices import Tabular, is_on_disk
+from fewfire.log import aligned, say
 from fewfire.machine.ranks import Ranks
 from fewfire.model import file
 from fewfire.model.describing import facts
@@ -25,6 +25,7 @@ from fewfire.settings import (
     ClassifierSettings,
     ReadOptions,
     StackSettings,
+    listed,
     parameters,
 )
 from fewfire.training import classifier
@@ -44,18 +45,26 @@ def train(
 ) -> None:
     """Train on a file and save the model. ``labels`` names a column or a file."""
     options, tuning = (
-        take(flags, ReadOptions),
+        read_options(flags),
         take(flags, ClassifierSettings, "fine_tune", "dropout"),
     )
     _settings(flags, tuning, stack, None if labels is None else 0)  # Refuses bad flags at once.
-    files.require_distinct(out, data, labels if labels and Path(labels).is_file() else None)
+    require_distinct(out, data, labels if labels and Path(labels).is_file() else None)
     if Ranks.join().leads:
         require_writable(out)
     if patch and labels:
         raise FewfireError("--patch cannot be used with --labels, which label whole pictures.")
-    rows = _patches(data, options, patch, patches, flags) if patch else files.read(data, options)[1]
-    rows, arguments = (rows, (rows,)) if labels is None else _labelled(rows, labels, flags)
-    files.introduce(rows, AutoencoderSettings(**flags))
+    if patch:
+        arguments: tuple[Any, ...] = (_patches(data, options, patch, patches, flags),)
+    elif reading.pictures_at(data) and Path(data).is_file():
+        raise FewfireError(f"{data} is a single picture. Train on its patches with --patch 8.")
+    else:
+        content = open_content(data, options)
+        arguments = (
+            _labelled(content, labels, options, flags)
+            if labels is not None
+            else content.sample()[:1]
+        )
     settings = _settings(flags, tuning, stack, None if labels is None else len(arguments[1]))
     fit: Any = encoders.fit if labels is None else classifier.fit
     began, so_far = time.perf_counter(), list[Model]()
@@ -66,8 +75,11 @@ def train(
         raise
     seconds = time.perf_counter() - began
     file.save(model, out)
-    say_facts(facts(model))
-    say(f"Trained on {rows.shape[0]:,} rows in {seconds:.1f} s. Wrote {out}.")
+    say(*aligned(facts(model)))
+    say(
+        f"Trained on {sum(part.shape[0] for part in arguments[::2]):,} rows in {seconds:.1f} s. "
+        f"Wrote {out}."
+    )
 
 
 def _settings(flags: Flags, tuning: Flags, stack: bool, n_labels: int | None) -> Any:
@@ -90,16 +102,20 @@ def _settings(flags: Flags, tuning: Flags, stack: bool, n_labels: int | None) ->
     if stack:
         if isinstance(first.hidden, str):
             raise FewfireError("--stack needs the widths, such as --hidden 200,100.")
-        inner = replace(first, ignore=None, categorical=None, missing=None)
+        inner = replace(first, ignore=None, categorical=None, numeric=None, missing=None)
         widths = np.atleast_1d(first.hidden).tolist()
         layers = [replace(inner if i else first, hidden=width) for i, width in enumerate(widths)]
         encoder = StackSettings(layers, tuning.get("fine_tune", True) and not classifies, **running)
     return ClassifierSettings(encoder, **tuning, **running) if classifies else encoder
 
 
-def _patches(data: PathLike, options: Flags, size: int, count: int, flags: Flags) -> Any:
+def _patches(data: PathLike, options: ReadOptions, size: int, count: int, flags: Flags) -> Any:
     found = reading.pictures_at(data)
-    source = pictures.Pictures(found) if found else as_array(files.read(data, options)[1])
+    source = (
+        pictures.Pictures(found)
+        if found
+        else as_array(intake(open_content(data, options).sample()[0]))
+    )
     # Unless seeded otherwise, a resumed run and every other process must find the same patches.
     seed = flags.get("random_state") or 0
     rows = images.sample_patches(source, size, count, seed)
@@ -107,30 +123,34 @@ def _patches(data: PathLike, options: Flags, size: int, count: int, flags: Flags
     return images.vary_patches(rows, seed) if varies else rows
 
 
-def _labelled(rows: Any, source: str, flags: Flags) -> tuple[Any, tuple[Any, ...]]:
-    """Return the features, and the arguments of the classifier's fit."""
-    from fewfire.data.columns import positions, without_markers
+def _labelled(content: Content, source: str, options: ReadOptions, flags: Flags) -> tuple[Any, ...]:
+    """Return the rows that have labels, those labels, and any other rows."""
+    from fewfire.data.columns import as_table, positions
     from fewfire.io.labels import read_labels, split_labels
+    from fewfire.io.tables.numbers import GAPS
 
-    is_table = is_frame(rows)
-    if Path(source).is_file() and not (is_table and source in rows.columns):
-        labels = read_labels(Path(source), rows.shape[0])
-    elif not is_table:
-        raise FewfireError(f"--labels names {source}, but there is no such file.")
-    else:
-        (index,) = positions(rows, source, "--labels")
-        labels = without_markers(rows.iloc[:, [index]], flags.get("missing") or []).iloc[:, 0]
+    rows, numbers, n_rows = content.sample()
+    if Path(source).is_file() and not (isinstance(rows, Tabular) and source in rows.labels):
+        table, place = read_labels(Path(source), n_rows, options.encoding)[numbers], 0
+    elif isinstance(rows, Tabular):
+        table = as_table(rows)
+        (place,) = positions(table, [source], "--labels")
         # Positions count the label column, which is about to go: name the columns instead.
-        for flag in "ignore", "categorical":
-            chosen = [i for i in positions(rows, flags.get(flag), flag) if i != index]
-            flags[flag] = [str(rows.columns[i]) for i in chosen] or None
-        rows = rows.drop(columns=rows.columns[index])
-    known, values = split_labels(labels)
+        for flag in "ignore", "categorical", "numeric":
+            chosen = [i for i in positions(table, listed(flags.get(flag)), flag) if i != place]
+            flags[flag] = [str(table.labels[i]) for i in chosen] or None
+        if table.shape[1] == 1:
+            raise FewfireError("The table has no column besides the labels.")
+        rows = table.only([i for i in range(table.shape[1]) if i != place])
+    else:
+        raise FewfireError(f"--labels names {source}, but there is no such file.")
+    gaps = GAPS if flags.get("default_missing", True) else ("",)
+    known, values = split_labels(table, place, gaps, listed(flags.get("missing")))
     say(f"{known.sum():,} rows have a label, and {(~known).sum():,} do not.")
     if known.all():
-        return rows, (rows, values)
+        return rows, values
     rows = np.asarray(rows) if is_on_disk(rows) else rows
-    return rows, (rows[known], values, rows[~known])
+    return rows[np.flatnonzero(known)], values, rows[np.flatnonzero(~known)]
 
 
 def _keep_interrupted(so_far: list[Model], path: Path, checkpoint: PathLike | None) -> None:

@@ -25,6 +25,7 @@ from fewfire.settings import SparseSettings
 from fewfire.spec import Spec
 
 SAELENS_WEIGHTS, SPARSIFY_WEIGHTS, CONFIG = "sae_weights.safetensors", "sae.safetensors", "cfg.json"
+FILES = {"saelens": (CONFIG, SAELENS_WEIGHTS), "sparsify": (CONFIG, SPARSIFY_WEIGHTS)}
 
 #: Configuration that fewfire cannot express, with the only values that it can.
 _PLAIN = {

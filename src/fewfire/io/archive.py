@@ -17,6 +17,7 @@ from torch import Tensor
 
 from fewfire.errors import FewfireError
 from fewfire.io.atomic import PathLike, replacing
+from fewfire.io.matrices import as_tensor
 
 FORMAT_VERSION = 2
 
@@ -54,7 +55,8 @@ def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
     total = zlib.crc32(text.encode())
     for name, tensor in sorted(tensors.items()):
         total = zlib.crc32(f"{name}{tensor.dtype}{list(tensor.shape)}".encode(), total)
-        total = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, total)
+        if tensor.numel():
+            total = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, total)
     return f"{total:08x}"
 
 
@@ -63,7 +65,7 @@ def write(path: PathLike, kind: str, tree: Any) -> None:
     arrays: dict[int, tuple[str, Any]] = {}
     text = json.dumps({"format_version": FORMAT_VERSION, kind: _packed(tree, "", arrays)})
     tensors = {
-        name: torch.asarray(array, device="cpu", copy=True).contiguous()
+        name: as_tensor(array).to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, array in arrays.values()
     }
     metadata = {"fewfire": text, "crc32": _checksum(text, tensors)}

@@ -39,15 +39,6 @@ def read_npz(path: Path, variable: str | None) -> Any:
         return chosen_variable(arrays, variable, path)
 
 
-def read_mat(path: Path, variable: str | None) -> Any:
-    import scipy.io
-
-    if scipy.io.matlab.matfile_version(path)[0] == 2:
-        raise FewfireError(f"{path} is in MATLAB's 7.3 format. Save it with save(..., '-v7').")
-    variables = {k: v for k, v in scipy.io.loadmat(path).items() if not k.startswith("__")}
-    return chosen_variable(variables, variable, path)
-
-
 def read_idx(path: Path) -> Array:
     with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
         content = file.read()

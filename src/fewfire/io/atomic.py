@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,10 +21,12 @@ def _temporary_beside(path: Path) -> Path:
 def require_writable(path: PathLike) -> None:
     """Raise now the error that writing the file ``path`` would raise later."""
     path = Path(path)
-    with suppress(FileNotFoundError, NotADirectoryError):
-        path.stat()  # For the error, if it is a loop of links.
     if path.is_dir():
         raise FewfireError(f"Cannot write {path}: it is a folder. Give a file name.")
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if not stat.S_ISREG(mode := path.stat().st_mode) or not mode & 0o222:
+            kind = "read-only" if stat.S_ISREG(mode) else "a device, pipe or socket"
+            raise FewfireError(f"Cannot write {path}: it is {kind}. Choose another name.")
     probe = _temporary_beside(path)
     try:
         probe.touch()

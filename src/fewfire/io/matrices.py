@@ -1,5 +1,6 @@
 """Rows as tensors, from whatever holds them: an array, a tensor, a sparse matrix or shards."""
 
+import sys
 import warnings
 from typing import Any
 
@@ -21,6 +22,21 @@ class OnDisk:
     shape: tuple[int, int]
     #: What the files hold for each row.
     example_shape: tuple[int, ...]
+
+
+class Tabular:
+    """What `Table` is known by, so that arrays never wait for Arrow to be imported."""
+
+    columns: Any
+    labels: list[Any]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        raise NotImplementedError
+
+
+def is_sparse(matrix: Matrix) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(matrix)
 
 
 def as_tensor(rows: Matrix) -> Tensor:

@@ -84,7 +84,7 @@ def read_stack(paths: list[Path], shape: tuple[int, ...] | None = None) -> Array
     if np.prod(shape) > MAX_ROW_VALUES:
         raise FewfireError(
             f"Pictures of {shape[0]} × {shape[1]} are past the limit of {MAX_ROW_VALUES:,} values "
-            "for training on whole pictures. Train on patches with --patch 8."
+            "for training on whole pictures. fewfire train --patch 8 learns from their patches."
         )
     mixed = len({dtype for _, dtype in kinds}) > 1
     stack = np.empty((len(paths), *shape), np.float32 if mixed else kinds[0][1])

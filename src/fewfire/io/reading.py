@@ -4,52 +4,54 @@ import errno
 import glob
 import os
 import re
-import sys
+import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from safetensors import SafetensorError
-from scipy.io.matlab import MatReadError
 
 from fewfire import settings
-from fewfire.errors import FewfireError
+from fewfire.errors import FewfireError, FewfireWarning
 from fewfire.io import arrays, pictures, shards
 from fewfire.io.atomic import PathLike
+from fewfire.io.formats import explained, is_table_file, suffix_of
+from fewfire.io.matrices import is_sparse
 from fewfire.settings import ReadOptions
 
-TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
-
+#: What the libraries that read arrays raise on a damaged file.
 _DAMAGE = (
     *(ValueError, TypeError, LookupError, EOFError, OverflowError, SyntaxError, TokenError),
-    *(zlib.error, zipfile.BadZipFile, SafetensorError, MatReadError, NotImplementedError, OSError),
+    *(zlib.error, zipfile.BadZipFile, SafetensorError, NotImplementedError, OSError),
 )
 
 
 def read(path: PathLike, **options: Any) -> Any:
     """Return a file's data: a DataFrame for a table, and otherwise an array.
 
-    ``path`` is a table (.csv, .tsv, .txt, .parquet, .xlsx), an array file (.npy, .npz, .mat, IDX,
-    .safetensors), a picture, or a folder or glob of pictures or of shards. Shards and .npy files
-    over 1 GB stay on disk, and every estimator takes them as they are.
+    ``path`` is a table (.csv, .tsv, .txt, each perhaps gzipped; .parquet, .xlsx), an array file
+    (.npy, .npz, .mat, IDX, .safetensors), a picture, or a folder or glob of pictures, of shards or
+    of a table's parts. Shards and .npy files over 1 GB stay on disk, and every estimator takes them
+    as they are. All that is left out or assumed is told in a `FewfireWarning`.
 
-    The options are ``header``, ``skip_lines``, ``separator``, ``decimal``, ``encoding``,
-    ``transpose`` and ``variable``; they are needed only where an error asks for them.
+    The options are ``header``, ``skip_lines``, ``separator``, ``decimal``, ``encoding``, ``sheet``,
+    ``default_missing``, ``transpose`` and ``variable``; most are needed only where an error asks.
     """
-    content = read_content(path, ReadOptions(**options))
-    return content.values if is_table(content) else content
+    content = open_content(path, given := ReadOptions(**options))
+    if not tables_at(path):
+        return content
+    from fewfire.io.tables.frames import to_frame
+    from fewfire.io.tables.numbers import GAPS
 
-
-def is_table(content: Any) -> bool:
-    """Arrays never wait for the table readers to be imported."""
-    module = sys.modules.get("fewfire.io.tables.table")
-    return module is not None and isinstance(content, module.Table)
+    with explained(Path(path)):
+        frame = to_frame(content.whole(), GAPS if given.default_missing else ("",))
+    for note in content.notes:
+        warnings.warn(f"{path}: {note}", FewfireWarning, stacklevel=2)
+    return frame
 
 
 def files_at(path: PathLike) -> list[Path]:
@@ -79,26 +81,38 @@ def pictures_at(path: PathLike) -> list[Path]:
     return [file for file in files_at(path) if file.suffix.lower() in pictures.SUFFIXES]
 
 
-def read_content(path: PathLike, options: ReadOptions, keep_empty_rows: bool = False) -> Any:
-    """Return an array, shards, or a `Table` that can be written back."""
+def tables_at(path: PathLike) -> list[Path]:
+    """Return a table's file or parts. Beside shards or pictures, a table is only their labels."""
+    files = [file for file in files_at(path) if file.name[0] != "_" or file == Path(path)]
+    if any(file.suffix.lower() in (*shards.SUFFIXES, *pictures.SUFFIXES) for file in files):
+        return []
+    tables = [file for file in files if is_table_file(file) and not arrays.is_idx(file)]
+    kinds = {suffix_of(file) for file in tables}
+    kinds -= {".txt"} if len(kinds) > 1 else set()  # A README.
+    if len(kinds) > 1:
+        raise FewfireError(
+            f"{path} holds {' and '.join(sorted(kinds))} files. Name the parts with a glob."
+        )
+    return [file for file in tables if suffix_of(file) in kinds]
+
+
+def open_content(path: PathLike, options: ReadOptions) -> Any:
+    """Return an array, shards, or a `TableFile` that has yet to be read."""
     settings.check(options)
+    if tables := tables_at(path):
+        from fewfire.io.tables.source import TableFile
+
+        return TableFile(tables, options)
     files, path = files_at(path), Path(path)
     if not path.is_file() and (len(files) != 1 or path.is_dir()):
         return _read_many(path, files, options)
-    path, suffix = files[0], files[0].suffix.lower()
-    with explained(path):
-        if suffix in (*TEXT_SUFFIXES, ".parquet", ".xlsx") and not arrays.is_idx(path):
-            from fewfire.io.tables.delimited import read_delimited
-            from fewfire.io.tables.typed import read_parquet, read_workbook
-
-            readers = {".parquet": read_parquet, ".xlsx": read_workbook}
-            return readers.get(suffix, read_delimited)(path, options, keep_empty_rows)
-        array = _read_array(path, suffix, options.variable)
-        if options.transpose:
-            return (
-                array.T if scipy.sparse.issparse(array) else np.moveaxis(np.asarray(array), -1, 0)
-            )
-        return array
+    with explained(files[0], *_DAMAGE):
+        array = _read_array(files[0], files[0].suffix.lower(), options.variable)
+    if isinstance(array, np.ndarray) and array.dtype.names:
+        raise FewfireError(f"{path} holds records with fields. Save a plain array, or a table.")
+    if options.transpose:
+        return array.T if is_sparse(array) else np.moveaxis(np.asarray(array), -1, 0)
+    return array
 
 
 def _read_array(path: Path, suffix: str, variable: str | None) -> Any:
@@ -107,10 +121,17 @@ def _read_array(path: Path, suffix: str, variable: str | None) -> Any:
     if suffix == ".npz":
         return arrays.read_npz(path, variable)
     if suffix == ".mat":
-        return arrays.read_mat(path, variable)
+        from scipy.io.matlab import MatReadError
+
+        from fewfire.io.matlab import read_mat
+
+        with explained(path, MatReadError):
+            return read_mat(path, variable)
     if suffix == ".safetensors":
         shard = shards.Shard.of_safetensors(path, variable)
-        lazy = shards.Shards([shard])
+        lazy = shards.Shards(
+            [shard if len(shard.shape) > 1 else replace(shard, shape=(*shard.shape, 1))]
+        )
         return (
             lazy
             if path.stat().st_size > arrays.MAPPED_BYTES
@@ -129,7 +150,7 @@ def _read_array(path: Path, suffix: str, variable: str | None) -> Any:
 def _read_many(path: Path, files: list[Path], options: ReadOptions) -> Any:
     found = []
     for file in files:
-        with explained(file):
+        with explained(file, *_DAMAGE):
             if file.suffix.lower() == ".npy":
                 found.append(shards.Shard.of_npy(file))
             elif file.suffix.lower() == ".safetensors":
@@ -138,27 +159,8 @@ def _read_many(path: Path, files: list[Path], options: ReadOptions) -> Any:
         raise FewfireError("--transpose applies to a single file, not to a folder of them.")
     photographs = pictures_at(path)
     if bool(found) == bool(photographs):
-        holds = "both pictures and" if found else "neither pictures nor"
+        holds = "both pictures and" if found else "no tables, pictures or"
         raise FewfireError(
             f"{path} holds {holds} shards (.npy, .safetensors). Name the files with a glob."
         )
     return shards.Shards(found) if found else pictures.read_stack(photographs)
-
-
-@contextmanager
-def explained(path: Path) -> Iterator[None]:
-    """Name the file in whatever error its reader raises."""
-    try:
-        yield
-    except (FileNotFoundError, PermissionError):
-        raise
-    except FewfireError as error:
-        raise (
-            error if str(path) in str(error) else FewfireError(f"Cannot read {path}: {error}.")
-        ) from None
-    except UnicodeError as error:
-        raise FewfireError(f"Cannot read {path}: {error}. Give the right --encoding.") from None
-    except _DAMAGE as error:
-        raise FewfireError(
-            f"Cannot read {path}, which is damaged, cut short or of another format: {error}."
-        ) from None

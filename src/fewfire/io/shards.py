@@ -1,7 +1,7 @@
 """Many .npy or .safetensors files as one matrix, read from disk only as rows are asked for."""
 
-import json
 import math
+import re
 from dataclasses import dataclass
 from io import FileIO
 from itertools import pairwise
@@ -20,15 +20,20 @@ from fewfire.io.matrices import Array, OnDisk
 SUFFIXES = (".npy", ".safetensors")
 
 _SAFETENSORS_TYPES = {
-    "F64": "float64",
-    "F32": "float32",
-    "F16": "float16",
-    "BF16": "bfloat16",
-    "U8": "uint8",
-    "I64": "int64",
-    "I32": "int32",
-    "I16": "int16",
-    "I8": "int8",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{
+        f"{kind[0].upper()}{bits}": f"{kind}{bits}"
+        for kind in ("int", "uint")
+        for bits in (8, 16, 32, 64)
+    },
+    **{"BF16": "bfloat16", "BOOL": "bool", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"},
+}
+#: torch can hardly compute with these types, so their rows become floats as they are read.
+_WIDENED = {
+    "float8_e4m3fn": "float32",
+    "float8_e5m2": "float32",
+    "uint32": "float64",
+    "uint64": "float64",
 }
 
 
@@ -39,36 +44,43 @@ class Shard:
     path: Path
     offset: int
     shape: tuple[int, ...]
-    dtype: torch.dtype
+    #: torch's name for the type.
+    kind: str
+    #: False if the values are in Fortran's order, or their bytes in another machine's.
+    is_plain: bool = True
 
     @classmethod
     def of_npy(cls, path: Path) -> Self:
         mapped = np.lib.format.open_memmap(path, "r")
-        if (
-            not mapped.flags.c_contiguous
-            or not mapped.dtype.isnative
-            or mapped.dtype.kind not in "biuf"
-        ):
-            raise ValueError("a shard must hold numbers in C order; save np.ascontiguousarray(X)")
-        return cls(path, mapped.offset, mapped.shape, getattr(torch, mapped.dtype.name))
+        if mapped.dtype.kind not in "biuf" or mapped.itemsize > 8:
+            raise FewfireError(f"a shard must hold numbers, not {mapped.dtype}")
+        is_plain = mapped.flags.c_contiguous and mapped.dtype.isnative
+        return cls(path, mapped.offset, mapped.shape, mapped.dtype.name, is_plain)
 
     @classmethod
     def of_safetensors(cls, path: Path, variable: str | None) -> Self:
-        # The library checks the header, but maps the file, and does not tell where tensors lie.
-        with safetensors.safe_open(path, "pt"), path.open("rb") as file:
-            length = int.from_bytes(file.read(8), "little")
-            header = json.loads(file.read(length))
-        shards = {
-            name: cls(
-                path,
-                8 + length + entry["data_offsets"][0],
-                tuple(entry["shape"]),
-                getattr(torch, _SAFETENSORS_TYPES[entry["dtype"]]),
-            )
-            for name, entry in header.items()
-            if entry.get("dtype") in _SAFETENSORS_TYPES
-        }
-        return chosen_variable(shards, variable, path)
+        """The library does not tell where tensors lie, but checks that they fill the file's end."""
+        shards, offset = {}, path.stat().st_size
+        with safetensors.safe_open(path, "pt") as file:
+            for name in reversed(file.offset_keys()):
+                shape, kind = tuple((part := file.get_slice(name)).get_shape()), part.get_dtype()
+                offset -= math.prod(shape) * int([*re.findall(r"\d+", kind), 8][0]) // 8
+                shards[name] = cls(path, offset, shape, _SAFETENSORS_TYPES.get(kind, kind))
+        shard: Self = chosen_variable(dict(sorted(shards.items())), variable, path)
+        if shard.kind not in _SAFETENSORS_TYPES.values():
+            raise FewfireError(f"its tensor is of the type {shard.kind}, which fewfire cannot read")
+        return shard
+
+    def read(self, numbers: Array, target: Array) -> None:
+        """Put the bytes of some rows in ``target``, with one read for each run of adjacent ones."""
+        if not self.is_plain:
+            rows = np.lib.format.open_memmap(self.path, "r")[numbers]
+            target.view(self.kind)[:] = rows.reshape(len(rows), -1)
+            return
+        with self.path.open("rb", buffering=0) as file:
+            for start, stop in _runs(np.diff(numbers) != 1):
+                file.seek(self.offset + int(numbers[start]) * target.shape[1])
+                _fill(file, target[start:stop].reshape(-1))
 
 
 class Shards(OnDisk):
@@ -79,12 +91,12 @@ class Shards(OnDisk):
         for shard in shards:
             if len(shard.shape) < 2:
                 raise FewfireError(f"{shard.path} has shape {shard.shape}, not rows × features.")
-            if (shard.shape[1:], shard.dtype) != (first.shape[1:], first.dtype):
+            if (shard.shape[1:], shard.kind) != (first.shape[1:], first.kind):
                 raise FewfireError(
-                    f"The shards differ: {first.path.name} has {first.dtype} rows of shape "
-                    f"{first.shape[1:]}, {shard.path.name} {shard.dtype} of {shard.shape[1:]}."
+                    f"The shards differ: {first.path.name} has {first.kind} rows of shape "
+                    f"{first.shape[1:]}, {shard.path.name} {shard.kind} of {shard.shape[1:]}."
                 )
-        self.shards, self.dtype = shards, first.dtype
+        self.shards, self.dtype = shards, getattr(torch, _WIDENED.get(first.kind, first.kind))
         self.starts = np.cumsum([0, *(shard.shape[0] for shard in shards)])
         self.shape = int(self.starts[-1]), math.prod(first.shape[1:])
         self.example_shape = first.shape[1:]
@@ -100,23 +112,16 @@ class Shards(OnDisk):
         return np.asarray(rows.float() if self.dtype == torch.bfloat16 else rows, dtype)
 
     def __getitem__(self, index: slice | Array) -> Tensor:
-        """Read rows, with one read for each run of adjacent ones."""
         numbers = np.arange(*index.indices(len(self))) if isinstance(index, slice) else index
-        rows = torch.empty(len(numbers), self.shape[1], dtype=self.dtype)
+        rows = torch.empty(len(numbers), self.shape[1], dtype=getattr(torch, self.shards[0].kind))
         if not len(numbers):
-            return rows
+            return rows.to(self.dtype)
         target = rows.view(torch.uint8).numpy()
         owners = np.searchsorted(self.starts, numbers, side="right") - 1
         for first, last in _runs(np.diff(owners) != 0):
-            shard, own = (
-                self.shards[owners[first]],
-                numbers[first:last] - self.starts[owners[first]],
-            )
-            with shard.path.open("rb", buffering=0) as file:
-                for start, stop in _runs(np.diff(own) != 1):
-                    file.seek(shard.offset + int(own[start]) * target.shape[1])
-                    _fill(file, target[first + start : first + stop].reshape(-1))
-        return rows
+            own = numbers[first:last] - self.starts[owners[first]]
+            self.shards[owners[first]].read(own, target[first:last])
+        return rows.to(self.dtype)
 
 
 def _runs(breaks: Array) -> "pairwise[tuple[int, int]]":

@@ -6,67 +6,89 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from fewfire.errors import FewfireError
 from fewfire.io.atomic import PathLike, replacing, require_writable
-from fewfire.io.reading import is_table
+from fewfire.io.formats import suffix_of
+from fewfire.io.matrices import Array, Tabular, is_sparse
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
+TEXT_SUFFIXES = (".csv", ".tsv")
+TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".parquet", ".xlsx")
 SUFFIXES = (".npy", ".npz", ".mat", *TABLE_SUFFIXES)
 
 
 def require_format(path: PathLike, suffixes: tuple[str, ...] = SUFFIXES) -> None:
     """Raise now the error that `write` would raise about the name."""
-    if Path(path).suffix.lower() not in suffixes:
+    if suffix_of(path) not in suffixes:
         raise FewfireError(
             f"Cannot write {path}: its extension must be one of {', '.join(suffixes)}."
         )
     require_writable(path)
 
 
-def write(path: Path, parts: Iterable[Any], names: list[str] | None = None) -> None:
-    """Write blocks of rows (arrays, CSR arrays or tables) as they come, and atomically.
-
-    ``names`` head the columns of arrays that go into a table.
-    """
+def write(path: PathLike, parts: Iterable[Any]) -> None:
+    """Write blocks of rows (arrays, CSR arrays or tables) as they come, and atomically."""
     require_format(path)
-    suffix = path.suffix.lower()
+    suffix = suffix_of(path)
     with replacing(path) as temporary:
         if suffix in TABLE_SUFFIXES:
-            from fewfire.io.tables import writing
+            from fewfire.io.tables import parquet, workbook, writing
 
-            writers = {".parquet": writing.write_parquet, ".xlsx": writing.write_workbook}
-            tables = (_as_table(part, names) for part in parts)
-            writers.get(suffix, writing.write_delimited)(temporary, tables)
+            tables = map(_as_table, parts)
+            if suffix in TEXT_SUFFIXES:
+                writing.write_delimited(temporary, tables, is_tsv=suffix == ".tsv")
+            else:
+                (parquet.write_parquet if suffix == ".parquet" else workbook.write_workbook)(
+                    temporary, tables
+                )
         elif suffix == ".npy":
-            _write_npy(temporary, (_as_array(part, path) for part in parts))
+            _write_npy(temporary, (as_numbers(part, path) for part in parts))
         else:
-            _write_whole(
-                temporary, [p if scipy.sparse.issparse(p) else _as_array(p, path) for p in parts]
+            _write_whole(temporary, [p if is_sparse(p) else as_numbers(p, path) for p in parts])
+
+
+def as_numbers(part: Any, path: PathLike) -> Array:
+    if not isinstance(part, Tabular):
+        return part.toarray() if is_sparse(part) else part
+    from fewfire.io.tables.numbers import GAPS
+
+    columns: list[Any] = []
+    for label, cells in zip(part.labels, part.columns, strict=True):
+        numbers, strays = cells.numbers(".", GAPS)
+        columns.append(
+            cells.vectors() if cells.form == "list" else None if len(strays) else numbers
+        )
+        if columns[-1] is None:
+            raise FewfireError(
+                f"{path} cannot hold the column {label!r}. Write .csv, .parquet or .xlsx."
             )
+    return np.column_stack(columns).astype(np.result_type(np.float32, *(c.dtype for c in columns)))
 
 
-def _as_array(part: Any, path: Path) -> Any:
-    if not is_table(part):
-        return part.toarray() if scipy.sparse.issparse(part) else part
-    array = part.values.to_numpy()
-    if array.dtype.kind != "O":
-        return array
-    if all(dtype.kind in "biuf" for dtype in part.values.dtypes):
-        return array.astype(np.float64)
-    raise FewfireError(f"{path} cannot hold the columns of text. Write .csv, .parquet or .xlsx.")
+def named_columns(**columns: Array) -> dict[str, Any]:
+    import pyarrow as pa
+
+    from fewfire.io.tables.cells import Cells
+
+    return {name: Cells(pa.array(values)) for name, values in columns.items()}
 
 
-def _as_table(part: Any, names: list[str] | None) -> Any:
-    import pandas as pd
+def columns_of(rows: Any, prefix: str) -> dict[str, Any]:
+    """Return an array's columns as a table's, named by their numbers."""
+    columns = np.ascontiguousarray(
+        (rows.toarray() if is_sparse(rows) else rows.reshape(len(rows), -1)).T
+    )
+    return named_columns(**{f"{prefix}{index}": column for index, column in enumerate(columns)})
 
-    from fewfire.io.tables.table import Table
 
-    if is_table(part):
-        return part
-    rows = part.toarray() if scipy.sparse.issparse(part) else part.reshape(len(part), -1)
-    return Table.of(pd.DataFrame(rows, columns=names or [f"x{i}" for i in range(rows.shape[1])]))
+def _as_table(part: Any) -> Any:
+    from fewfire.io.tables.table import Dialect, Table
+
+    return (
+        part
+        if isinstance(part, Table)
+        else Table([], [], [], Dialect()).beside(columns_of(part, "x"))
+    )
 
 
 def _write_npy(path: Path, parts: Iterable[Any]) -> None:
@@ -84,14 +106,15 @@ def _write_npy(path: Path, parts: Iterable[Any]) -> None:
 
 
 def _write_whole(path: Path, parts: list[Any]) -> None:
-    is_sparse = scipy.sparse.issparse(parts[0])
-    whole = scipy.sparse.vstack(parts, format="csr") if is_sparse else np.concatenate(parts)
-    with path.open("wb") as file:
-        if path.suffix.lower() == ".mat":
-            from scipy.io import savemat
+    import scipy.io
+    import scipy.sparse
 
-            savemat(file, {"X": whole})
-        elif is_sparse:
+    sparse = is_sparse(parts[0])
+    whole = scipy.sparse.vstack(parts, format="csr") if sparse else np.concatenate(parts)
+    with path.open("wb") as file:
+        if path.suffix.lower() == ".mat":  # MATLAB's sparse matrices are all doubles.
+            scipy.io.savemat(file, {"X": whole.astype(np.float64) if sparse else whole})
+        elif sparse:
             scipy.sparse.save_npz(file, whole, compressed=False)
         else:
             np.savez(file, X=whole)

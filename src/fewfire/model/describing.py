@@ -1,24 +1,12 @@
 """A fitted model in words."""
 
-from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from fewfire.log import listing
 from fewfire.model.model import Model
 from fewfire.network.layers import Layer
 from fewfire.spec import TARGETED
 
-if TYPE_CHECKING:
-    from fewfire.data.columns import Column
-
-_KINDS = {
-    "number": "Numbers",
-    "category": "Categories",
-    "id": "Ids, not learnt from",
-    "date": "Dates, not learnt from",
-    "text": "Free text, not learnt from",
-    "empty": "Empty columns",
-    "ignored": "Ignored",
-}
 _SCALES = {
     None: "none",
     "pixels": "pixels divided by their type's maximum",
@@ -57,20 +45,6 @@ def facts(model: Model) -> dict[str, str]:
 def round_name(model: Model) -> str:
     """Return what an entry of the model's history is."""
     return "iteration" if model.solver == "lbfgs" else "epoch"
-
-
-def column_facts(columns: "list[Column]") -> dict[str, str]:
-    """Return the names of a table's columns under each kind."""
-    names = defaultdict(list)
-    for column in columns:
-        levels = f" ({len(column.levels)})" if column.kind == "category" else ""
-        names[column.kind].append(f"{column.name}{levels}")
-    return {title: listing(names[kind]) for kind, title in _KINDS.items() if kind in names}
-
-
-def listing(items: list[Any], most: int = 30) -> str:
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(str, items[:most])) + more
 
 
 def _layer(layer: Layer) -> str:

@@ -1,5 +1,6 @@
 """Model format 2. docs/model-file.md describes each field; the names here are the format's own."""
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ MODELS: dict[str, type[Model]] = dict.fromkeys(settings.KINDS, Reconstructor) | 
 }
 
 # Each section's fields, in the order of the class that holds them.
-COLUMN = "name", "kind", "levels", "shares"
+COLUMN = "name", "kind", "levels", "shares", "literal", "size", "decimal", "prefix", "suffix"
 SCALING = [
     "method",
     "offset",
@@ -68,6 +69,7 @@ def document(model: Model) -> Document:
             "columns": [_section(column, COLUMN) for column in layout.columns],
             "missing": layout.missing,
             "has_names": layout.has_names,
+            "default_missing": layout.default_missing,
         },
         "scaling": _section(schema.scaling, SCALING),
         "statistics": schema.provisional and _section(schema.provisional, STATISTICS),
@@ -89,14 +91,16 @@ def model_of(doc: Document) -> Model:
         from fewfire.data.columns import Column, Columns
 
         columns = [Column(*_values(column, COLUMN)) for column in given["columns"]]
-        layout = Columns(layout.shape, columns, given["missing"], given["has_names"])
+        layout = Columns(
+            layout.shape, columns, *_values(given, ("missing", "has_names", "default_missing"))
+        )
     schema = Schema(
         layout,
         Scaling(*_values(doc["scaling"], SCALING)),
         doc["classes"] and np.array(doc["classes"]["values"], doc["classes"]["type"]),
         statistics and Moments(*_values(statistics, STATISTICS)),
     )
-    network = Network([layer_of(**fields) for fields in doc["layers"]], doc["code_layer"])
+    network = Network([layer_of(**layer) for layer in doc["layers"]], doc["code_layer"])
     spec = Spec(_settings_of(doc), (), (), **{name: doc["objective"][name] for name in OBJECTIVE})
     return MODELS[doc["estimator"]](
         schema,
@@ -113,11 +117,14 @@ def model_of(doc: Document) -> Model:
 
 def classes_document(classes: Array) -> Document:
     values = classes.view(np.int64) if classes.dtype.kind in "mM" else classes
-    return {"values": values.tolist(), "type": classes.dtype.str}
+    return {
+        "values": values.tolist(),
+        "type": "O" if classes.dtype.kind == "T" else classes.dtype.str,
+    }
 
 
 def _section(part: Any, names: Any) -> Document:
-    return dict(zip(names, vars(part).values(), strict=True))
+    return {name: getattr(part, own.name) for name, own in zip(names, fields(part), strict=True)}
 
 
 def _values(section: Document, names: Any) -> list[Any]:

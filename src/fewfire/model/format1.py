@@ -9,6 +9,8 @@ from fewfire.model.detector import weighted_errors
 from fewfire.model.file import OBJECTIVE, Document, classes_document, model_of
 from fewfire.model.model import Model
 
+_PLAIN_COLUMN = {"literal": [], "size": 1, "decimal": None, "prefix": "", "suffix": ""}
+
 
 def migrated(tree: Any) -> Model:
     old = _plain(tree)
@@ -49,7 +51,9 @@ def _document(old: Document) -> Document:
         "input": {
             "shape": old["image_shape_"] or [old["n_features_in_"]],
             "has_names": "feature_names_in_" in old,
-            **columns,
+            "default_missing": True,
+            "missing": columns["missing"],
+            "columns": [column | _PLAIN_COLUMN for column in columns["columns"]],
         },
         "scaling": old["scaling_"],
         "statistics": None,

@@ -64,8 +64,8 @@ class Imputer(Model):
         guesses = job.map(lambda rows: decode(formula(rows)["guess"] if has_gaps(rows) else rows))
         given = as_array(job.matrix)
         gaps = np.isnan(given)
-        return self.schema.layout.filled(X, np.where(gaps, guesses, given), gaps)
+        return self.schema.layout.like(X, np.where(gaps, guesses, given), gaps)
 
     def gaps(self, X: Any) -> Array:
         gaps = np.isnan(as_array(self.schema.matrix(X)))
-        return self.schema.layout.by_column(gaps.astype(np.float16)) == 1
+        return self.schema.layout.by_column(gaps.astype(np.float16)) > 0

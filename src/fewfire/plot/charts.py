@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from sklearn.decomposition import PCA
 
-from fewfire.data.layout import intake, taken
+from fewfire.data.layout import intake
 from fewfire.io.matrices import Array
 from fewfire.model.describing import round_name
 from fewfire.model.model import Fitted, Model
@@ -117,4 +117,4 @@ def spread_rows(X: Any, most: int) -> tuple[Any, Array]:
     """Return some rows from all over ``X``, and their numbers."""
     X = intake(X, may_hold_text=True)
     numbers = np.sort(np.random.default_rng(0).permutation(X.shape[0])[:most])
-    return taken(X, numbers), numbers
+    return X[numbers], numbers

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fewfire import images
-from fewfire.data.layout import as_array, intake, taken
+from fewfire.data.layout import as_array, intake
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array
 from fewfire.model.model import Fitted, Model
@@ -52,7 +52,7 @@ def reconstructions(
         rows["noisy"] = model.corrupt(rows["clean"], seed)
     rows["restored"] = model.reconstruct(rows.get("noisy", rows["clean"]))
     tiles = as_tiles(
-        np.concatenate([as_array(part) for part in rows.values()]),
+        np.concatenate([as_array(intake(part)) for part in rows.values()]),
         shape or _trained_shape(model) or _shape_of(X),
     )
     count = len(tiles) // len(rows)
@@ -74,9 +74,7 @@ def top_inputs(
     if not chosen:
         raise FewfireError(f"units must be below {len(strongest)}, the code's width.")
     numbers = strongest[chosen].ravel()
-    tiles = as_tiles(
-        as_array(taken(X, numbers.clip(0))), shape or _trained_shape(model) or _shape_of(X)
-    )
+    tiles = as_tiles(as_array(X[numbers.clip(0)]), shape or _trained_shape(model) or _shape_of(X))
     tiles = in_unit_range(tiles, tiles)
     tiles[numbers < 0] = 1
     return _draw(tiles, strongest.shape[1], ax, [f"unit {unit}" for unit in chosen])

@@ -7,7 +7,7 @@ import jinja2
 
 from fewfire.errors import FewfireError
 from fewfire.io.atomic import PathLike, replacing, require_writable
-from fewfire.model.describing import column_facts, facts
+from fewfire.model.describing import facts
 from fewfire.model.model import Fitted
 from fewfire.model.reconstructor import Reconstructor
 from fewfire.report.gallery import gallery
@@ -28,7 +28,7 @@ def write(model: Fitted, X: Any, path: PathLike, texts: Sequence[str] | None = N
     metrics = model.metrics(X)
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__name__, "."), autoescape=True)
     page = environment.get_template("page.html").render(
-        facts=facts(model) | column_facts(model.schema.layout.columns),
+        facts=facts(model) | model.schema.layout.facts(),
         n_rows=X.shape[0],
         quality=quality(model, X, metrics),
         charts=charts(model, X, metrics),

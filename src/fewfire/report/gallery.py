@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fewfire import images
-from fewfire.data.layout import as_array, is_frame, taken
+from fewfire.data.layout import as_array, is_table
 from fewfire.io.matrices import Array
 from fewfire.model.reconstructor import Metrics, Reconstructor
 from fewfire.plot.grids import as_tiles, contrasted, in_unit_range, input_filters, mosaic
@@ -22,7 +22,7 @@ def picture_shape(model: Reconstructor, X: Any) -> tuple[int, ...] | None:
     layout, scaling = model.schema.layout, model.schema.scaling
     like_pixels = scaling.method in (None, "pixels", "minmax") and scaling.low.min() >= 0
     is_pictures = layout.image_shape or (like_pixels and layout.n_features >= 36)
-    return images.picture_shape(model) if is_pictures and not is_frame(X) else None
+    return images.picture_shape(model) if is_pictures and not is_table(X) else None
 
 
 def gallery(
@@ -39,12 +39,12 @@ def gallery(
         "texts": texts and [str(texts[row])[:TEXT_CHARACTERS] for row in shown],
     }
     if shape := picture_shape(model, X):
-        examples = as_tiles(as_array(taken(X, shown if len(shown) else np.zeros(1, int))), shape)
+        examples = as_tiles(as_array(X[shown if len(shown) else np.zeros(1, int)]), shape)
         sheets = contrasted(as_tiles(filters, shape)), in_unit_range(examples, examples)
         return data | {"filterSheet": _sheet(sheets[0]), "exampleSheet": _sheet(sheets[1])}
     layout = model.schema.layout
     names = layout.input_names
-    if layout.columns and not texts:  # A category's levels are cells of the table too.
+    if layout.columns:  # A category's levels are cells of the table too.
         learnt = [str(layout.columns[index].name) for index in layout.learnt]
         names = [learnt[index] for index in model.schema.scaling.sources]
     count = min(N_COLUMNS, filters.shape[1])

@@ -15,7 +15,7 @@ from fewfire.model.model import Model
 from fewfire.model.reconstructor import Reconstructor
 from fewfire.network.network import Network
 from fewfire.network.sparse.selection import SELECTIONS
-from fewfire.settings import AutoencoderSettings, chosen, parameters, unless_auto
+from fewfire.settings import AutoencoderSettings, chosen, listed, parameters, unless_auto
 from fewfire.spec import NEGLIGIBLE_RATE, hidden, is_dictionary
 from fewfire.training.checking import check, require_targets_in_range
 from fewfire.training.resolve import designed, planned
@@ -62,8 +62,8 @@ def _require_same_shape(s: AutoencoderSettings, start: Model) -> None:
         "k": (s.k if selects else "auto", spec.k),
         "scale": (s.scale, start.schema.scaling.method),
         **{
-            n: (str(getattr(s, n)), str(trained_with[n]))
-            for n in ("ignore", "categorical", "missing")
+            n: (listed(getattr(s, n)), listed(trained_with[n]))
+            for n in ("ignore", "categorical", "numeric", "missing", "default_missing")
         },
     }
     for name, (now, before) in shape.items():

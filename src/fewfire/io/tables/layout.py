@@ -9,10 +9,13 @@ import numpy as np
 
 from fewfire.errors import FewfireError
 from fewfire.io.tables.numbers import GAPS, LIKE_A_NUMBER
+from fewfire.settings import ReadOptions
 
 Record = list[str]
 
-_NUMBER = re.compile(LIKE_A_NUMBER)
+HEAD_RECORDS = 200
+
+_NUMBER = re.compile(LIKE_A_NUMBER, re.ASCII)
 _DATE = re.compile(r"\d+[-/.:]\d+[-/.:]\d+.*")
 
 
@@ -23,6 +26,15 @@ class Layout:
     width: int
     names: list[str] | None
 
+    @property
+    def n_lines(self) -> int:
+        """The records before the first row of data."""
+        return self.n_titles + (self.names is not None)
+
+    def notes(self, records: list[Record], separator: str) -> list[str]:
+        titles = [separator.join(_filled(record)) for record in records[: self.n_titles]]
+        return [f"Skipped the title line {title[:60]!r}." for title in titles if title]
+
 
 def usual_width(records: list[Record]) -> tuple[int, float]:
     """Return the commonest number of fields, and the share of the records that have it."""
@@ -31,10 +43,18 @@ def usual_width(records: list[Record]) -> tuple[int, float]:
     return width, count / max(widths.total(), 1)
 
 
-def find_layout(records: list[Record], header: bool | None, titles_known: bool) -> Layout:
-    width, _ = usual_width(records)
+def find_layout(records: list[Record], options: ReadOptions, expected: list[str]) -> Layout:
+    """A record that has the ``expected`` names is the header, whatever else it looks like."""
+    (width, _), header, titles_known = (
+        usual_width(records),
+        options.header,
+        options.skip_lines is not None,
+    )
     if not width:
         raise FewfireError("it has no rows")
+    for start, record in enumerate(records[:20] if expected and header is not False else ()):
+        if len(record) == width and set(expected) <= set(_stripped(record)):
+            return Layout(start, width, _stripped(record))
     start = 0
     while not _filled(records[start]) or (not titles_known and _is_title(records[start:], width)):
         start += 1

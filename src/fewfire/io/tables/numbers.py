@@ -1,121 +1,129 @@
-"""From columns of text to numbers and gaps, whichever decimal mark the file uses."""
+"""How a column of text spells its numbers, judged from that column alone."""
 
+import re
+from collections import Counter
+from dataclasses import dataclass
+from numbers import Number
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fewfire.errors import FewfireError
+#: An Arrow array of strings.
+Strings = Any
 
-GAPS = ("", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "null", "NULL", "#N/A", "<NA>")
+ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
+#: What marks a missing cell, unless the user says that only an empty cell does.
+GAPS = ("", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "null", "NULL", "<NA>", *ERRORS)
 
-_SIGNS = "[$€£%]"
-LIKE_A_NUMBER = (
-    rf"[-+−]?{_SIGNS}? ?[-−]?(?:\d+(?:[ '’\xa0{chr(0x202F)}.,]\d{{3}})*(?:[.,]\d*)?|[.,]\d+)"
-    rf"(?:[eE][-+]?\d+)?[ \xa0]?{_SIGNS}?"
-)
-
-Text = Any
+_SIGN, _SPACE = "[$€£¥₹%]", f"[ \xa0{chr(0x202F)}]"
 
 
-def parse_columns(
-    columns: list[Text], names: list[Any], decimal: str | None
-) -> tuple[list[Any], str]:
-    """Return each column as numbers if it is all numbers, else as text; and the decimal mark.
-
-    In a column of numbers with some words, the numbers are respelt so that Python reads them.
-    """
-    plain = [_as_numbers(column) if decimal != "," else None for column in columns]
-    if all(numbers is not None for numbers in plain):
-        return plain, "."
-    cleaned = [
-        c if numbers is not None else _cleaned(c) for c, numbers in zip(columns, plain, strict=True)
-    ]
-    if decimal != ",":
-        plain = [
-            _as_numbers(c) if numbers is None else numbers
-            for c, numbers in zip(cleaned, plain, strict=True)
-        ]
-    digits = {i: _digits(cleaned[i]) for i, numbers in enumerate(plain) if numbers is None}
-    digits = {i: cells for i, cells in digits.items() if cells is not None}
-    if not decimal and any(_any(cells, ",") for cells in digits.values()):
-        # Now "1.234" may be a thousand too, so every column with a point has a say.
-        digits |= {
-            i: cleaned[i]
-            for i, numbers in enumerate(plain)
-            if numbers is not None and _any(cleaned[i], r"\.")
-        }
-    marks = {i: {decimal} if decimal else _proven_marks(cells) for i, cells in digits.items()}
-    proven = set().union(*marks.values())
-    parsed = [c if numbers is None else numbers for c, numbers in zip(cleaned, plain, strict=True)]
-    for index, cells in digits.items():
-        mark = _mark(cells, marks[index] or proven, names[index])
-        if decimal and _other(decimal) in _proven_marks(cells):
-            raise FewfireError(
-                f"column {names[index]!r} does not use {decimal!r} as its decimal mark"
-            )
-        respelt = pc.replace_substring(pc.replace_substring(cells, _other(mark), ""), ",", ".")
-        column = pc.coalesce(respelt, cleaned[index])
-        numbers = _as_numbers(column)
-        parsed[index] = column if numbers is None else numbers
-    return parsed, "," if proven == {","} else "."
+def _pattern(mark: str, groups: str) -> str:
+    whole = rf"\d+|{groups}|[1-9]\d{{0,2}}(?:(?:{_SPACE}|['’])\d{{3}})+"
+    digits = rf"(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+    signed = rf"[-+−]?(?:{_SIGN}{_SPACE}?[-−]?)?{digits}-?(?:{_SPACE}?{_SIGN}-?)?"
+    return rf"(?:{signed}|{_SIGN}?\({signed}\))"
 
 
-def _other(mark: str) -> str:
-    return "," if mark == "." else "."
+#: For each decimal mark, what a number looks like: in Python's dialect and in Arrow's alike.
+NUMBER = {
+    ".": _pattern(".", r"[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}"),
+    ",": _pattern(",", r"[1-9]\d{0,2}(?:\.\d{3})+"),
+}
+LIKE_A_NUMBER = f"(?:{NUMBER['.']}|{NUMBER[',']})"
+
+_READS = {mark: re.compile(pattern, re.ASCII).fullmatch for mark, pattern in NUMBER.items()}
+_AFFIXES = re.compile(rf"[-+−(]?({_SIGN}{_SPACE}?)?.*?({_SPACE}?{_SIGN})?[-)]?").fullmatch
 
 
-def _any(cells: Text, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
+@dataclass(frozen=True)
+class Spelling:
+    #: None if no cell has shown which mark it is.
+    decimal: str | None = None
+    #: A currency or a per cent sign, which a number that is written into the column gets too.
+    prefix: str = ""
+    suffix: str = ""
 
 
-def _cleaned(column: Text) -> Text:
-    trimmed = pc.utf8_trim_whitespace(column)
-    return pc.if_else(pc.is_in(trimmed, pa.array(GAPS)), pa.scalar(None, trimmed.type), trimmed)
+def is_number(value: Any) -> bool:
+    if isinstance(value, str):
+        return any(reads(value) for reads in _READS.values())
+    return isinstance(value, Number) and not isinstance(value, bool)
 
 
-def _as_numbers(column: Text) -> Any:
+def are_numbers(values: list[Any]) -> bool:
+    """Whether known cells are numbers, perhaps with stray words, and not codes made of digits."""
+    counts = Counter(values)
+    words = [value for value in counts if not is_number(value)]
+    share = 1 - sum(map(counts.__getitem__, words)) / max(len(values), 1)
+    few_words = len(words) <= 2 and len(counts) - len(words) >= 3
+    texts = [value for value in values if isinstance(value, str)]
+    signs = set(re.findall(_SIGN, "".join(set(texts) - set(words))))
+    is_numeric = share >= (0.5 if few_words else 0.9) and len(signs) <= 1
+    return is_numeric and not (2 * len(texts) > len(values) and _are_codes(texts))
+
+
+def _are_codes(texts: list[str]) -> bool:
+    """Postcodes, long ids and phone numbers would not survive being numbers."""
+    n = len(texts)
+    if 2 * sum(bool(re.fullmatch(r"\d{16,}|\+\d{8,}", text)) for text in texts) > n:
+        return True
+    n_padded = sum(text[0] == "0" and text[1:].isdigit() for text in texts)
+    is_fixed = Counter(map(len, texts)).most_common(1)[0][1] >= 0.95 * n
+    return (is_fixed and n_padded > (n > 4)) or n_padded > max(1, n / 10)
+
+
+def proven_marks(texts: list[str]) -> dict[str, str]:
+    """Return each decimal mark without which some cell could not be read, and such a cell."""
+    proofs = {}
+    for text in texts:
+        marks = [mark for mark, reads in _READS.items() if reads(text)]
+        if len(marks) == 1:
+            proofs[marks[0]] = text
+    return proofs
+
+
+def groups_thousands(texts: list[str]) -> bool:
+    """Given 987 and 1,230: decimals are either padded with zeros, or cut short, but not both."""
+    has_bare = any(re.fullmatch(r"-?[1-9]\d\d", text) for text in texts)
+    return has_bare and any(re.search(r"[.,]\d\d0$", text) for text in texts)
+
+
+def affixes(texts: list[str]) -> tuple[str, str]:
+    found = Counter(match.groups("") for match in map(_AFFIXES, texts[:50]) if match)
+    prefix, suffix = found.most_common(1)[0][0] if found else ("", "")
+    return prefix, suffix
+
+
+def plainly(cells: Strings, kind: Any) -> Any:
+    """Return the cells as numbers of an Arrow type if all are spelt plainly, and otherwise None."""
     try:
-        numbers = pc.cast(column, pa.float64()).to_numpy(zero_copy_only=False)
+        pc.cast(cells[:32], kind)  # A cast is slow to fail, because it goes on to the end.
+        return pc.cast(cells, kind)
     except pa.ArrowInvalid:
         return None
-    if (numbers[:100] != np.floor(numbers[:100]))[np.isfinite(numbers[:100])].any():
-        return numbers
-    # Long ids and postcodes would not survive being numbers. A code is never 0; a padded count is.
-    if _any(column, r"^\d{16,}$") or (_any(column, r"^0\d+$") and not (numbers == 0).any()):
-        return None
-    whole = (np.abs(numbers) < 2**53).all() and not _any(column, r"[.eE]")
-    return numbers.astype(np.int64) if whole else numbers
 
 
-def _digits(column: Text) -> Text | None:
-    """Return a mostly numeric column's numbers without currency or spacing; words are null."""
-    is_number = pc.match_substring_regex(column, f"^{LIKE_A_NUMBER}$")
-    if not (pc.mean(is_number).as_py() or 0) >= 0.5:
-        return None
-    bare = pc.replace_substring_regex(pc.replace_substring(column, "−", "-"), r"[^-+.,\deE]", "")
-    return pc.if_else(is_number, bare, pa.scalar(None, column.type))
+def parsed(words: Strings, mark: str) -> Any:
+    """Return trimmed cells as floats, with null for all that is not a number under this mark."""
+    if mark == "." or not pc.any(pc.match_substring(words, ".")).as_py():
+        numbers = plainly(words if mark == "." else pc.replace_substring(words, ",", "."), "f8")
+        if numbers is not None:
+            return numbers
+    words = pc.if_else(pc.match_substring_regex(words, f"^{NUMBER[mark]}$"), words, None)
+    padding = rf"^[^\d{mark}]+|[^\d{mark}]+$|[^-+\d{mark}eE]"
+    digits = pc.replace_substring(pc.replace_substring_regex(words, padding, ""), ",", ".")
+    sizes = pc.cast(digits, pa.float64())
+    return pc.if_else(pc.match_substring_regex(words, r"^\D*[-−(]|-\D*$"), pc.negate(sizes), sizes)
 
 
-def _proven_marks(cells: Text) -> set[str]:
-    """Return the marks that some cell shows to be decimal, as 1,5 and 1.234.567 do for a comma."""
-    proofs = r"{m}(\d{{0,2}}|\d{{4,}})$|{m}\d*[eE]|(^[-+]?0?|\d{{4}}){m}|{o}\d+({m}|{o})"
-    return {m for m in ".," if _any(cells, proofs.format(m=f"[{m}]", o=f"[{_other(m)}]"))}
-
-
-def _mark(cells: Text, candidates: set[str], name: Any) -> str:
-    if len(candidates) == 1:
-        return next(iter(candidates))
-    with_comma = pc.filter(cells, pc.match_substring(cells, ","))
-    if not len(with_comma):
-        return "."
-    if _proven_marks(cells):
-        raise FewfireError(
-            f"column {name!r} has both decimal points and decimal commas, as in "
-            f"{with_comma[0].as_py()!r}. Make them all one or the other"
+def spelt(numbers: Any, spelling: Spelling) -> Strings:
+    """Return an Arrow array of numbers as text."""
+    text = pc.cast(numbers, pa.string())
+    text = pc.replace_substring(text, ".", ",") if spelling.decimal == "," else text
+    if spelling.prefix or spelling.suffix:
+        return pc.replace_substring_regex(
+            text, "^(-?)(.+)$", rf"\1{spelling.prefix}\2{spelling.suffix}"
         )
-    raise FewfireError(
-        f"in column {name!r}, the comma of {with_comma[0].as_py()!r} could be a decimal mark or "
-        "separate thousands. Give --decimal=, or --decimal=."
-    )
+    return text

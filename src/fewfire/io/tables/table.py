@@ -1,134 +1,231 @@
-"""A table's values, together with the text that they were read from."""
+"""Columns of cells with their names, and what is known of how their source spells things."""
 
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fewfire.errors import FewfireError
-from fewfire.io.tables.layout import is_header
-from fewfire.io.tables.numbers import Text, parse_columns
-from fewfire.settings import ReadOptions
+from fewfire.io.matrices import Array, Tabular
+from fewfire.io.tables import numbers
+from fewfire.io.tables.cells import Cells, Change
+from fewfire.io.tables.numbers import GAPS, Spelling
 
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+#: A column's spelling is judged from this many of its cells.
+SAMPLE = 400
 
 
 @dataclass
-class Table:
-    values: pd.DataFrame
-    #: Each column's cells as the file had them, or None where they were not text.
-    text: list[Text | None]
-    #: The header as the file had it, or None. In ``values`` the names are made unique.
-    names: list[str] | None
-    separator: str = ","
-    decimal: str = "."
-    #: Whether spreadsheets need a byte-order mark to read it back as they read the source.
-    marked: bool = False
-    #: What was skipped in reading, to tell the user.
-    notes: list[str] = field(default_factory=list)
+class Dialect:
+    """What all batches of one source share."""
+
+    #: None if the source is not delimited text.
+    separator: str | None = None
+    encoding: str = "utf-8"
+    has_bom: bool = False
+    newline: str = "\n"
+    #: The user's word on a mark that the cells leave open.
+    decimal: str | None = None
+    #: Whether a gap may be typed as text, as in files that people edit, or is always a null.
+    types_gaps: bool = False
+    is_workbook: bool = False
+    #: A Parquet file's metadata, and the columns that it calls pandas' index.
+    metadata: dict[bytes, bytes] = field(default_factory=dict)
+    index: list[str] = field(default_factory=list)
+    #: By column, the decimal marks that have been settled so far.
+    marks: dict[Any, str] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Table(Tabular):
+    columns: Sequence[Cells]
+    #: The columns' names, made unique; their positions if there is no header.
+    labels: list[Any]
+    #: The names as the source had them.
+    header: list[str] | None
+    dialect: Dialect = field(default_factory=Dialect)
+    #: How many of the source's rows come before these.
+    start: int = 0
 
     @classmethod
-    def of(cls, values: pd.DataFrame) -> Self:
-        return cls(values, [None] * values.shape[1], [str(name) for name in values.columns])
-
-    @classmethod
-    def of_text(
-        cls,
-        columns: list[Text],
-        names: list[str] | None,
-        options: ReadOptions,
-        keep_empty_rows: bool,
-    ) -> Self:
-        """Make a table from columns of text, less its empty rows and its nameless empty columns."""
-        used = np.zeros(len(columns[0]), bool)
-        kept = []
-        for index, column in enumerate(columns):
-            # Once every row is known to be in use, a column's first cells usually settle it.
-            part = column[:16] if used.all() and _filled(column[:16]).any() else column
-            filled = _filled(part)
-            used[: len(filled)] |= filled
-            if filled.any() or (names and names[index]):
-                kept.append(index)
-        if not used.any():
-            raise FewfireError("it has no rows of data")
-        notes = [f"Left out {len(columns) - len(kept)} empty column(s)."] * (
-            len(kept) < len(columns)
-        )
-        columns, names = [columns[i] for i in kept], names and [names[i] for i in kept]
-        if not used.all() and not keep_empty_rows:
-            notes.append(f"Left out {(~used).sum()} empty row(s).")
-            columns = [pc.filter(column, pa.array(used)) for column in columns]
-        last = [cell for column in columns[:3] if (cell := column[-1].as_py().strip())]
-        if (
-            len(columns) > 1
-            and last
-            and _TOTAL.fullmatch(last[0])
-            and _is_unique(last[0], columns[:3])
-        ):
-            notes.append(f"Left out the last row, {last[0]!r}.")
-            columns = [column[:-1] for column in columns]
-        if options.transpose:
-            columns, names = _transposed(columns, names, options.header)
-        labels = _unique(names) if names else list(range(len(columns)))
-        parsed, decimal = parse_columns(columns, labels, options.decimal)
-        arrays = [part if isinstance(part, np.ndarray) else part.to_pandas() for part in parsed]
-        values = pd.DataFrame(dict(zip(labels, arrays, strict=True)))
-        return cls(values, list(columns), names, decimal=decimal, notes=notes)
-
-    def with_cells(self, new: pd.DataFrame, where: dict[Any, Any]) -> Self:
-        """Take from ``new`` the cells that ``where`` marks with True, column by column."""
-        values, text = self.values.copy(), list(self.text)
-        for name, changed in where.items():
-            index = values.columns.get_loc(name)
-            values[name] = (
-                new[name].where(changed, values[name]) if not changed.all() else new[name]
-            )
-            if (old := text[index]) is not None:
-                text[index] = pc.if_else(pa.array(changed), spelt(new[name], self.decimal), old)
-        return replace(self, values=values, text=text)
-
-    def with_columns(self, added: pd.DataFrame) -> Self:
-        names = [*(self.names or map(str, self.values.columns)), *map(str, added.columns)]
-        values = pd.concat([self.values, added.set_axis(self.values.index)], axis=1)
-        labels = _unique(names)
-        names[self.values.shape[1] :] = labels[self.values.shape[1] :]
-        return replace(
-            self,
-            values=values.set_axis(labels, axis=1),
-            text=self.text + [None] * added.shape[1],
-            names=names,
+    def of(cls, columns: Sequence[Cells], header: list[str] | None, dialect: Dialect) -> Self:
+        return cls(
+            columns, unique(header) if header else list(range(len(columns))), header, dialect
         )
 
-    def only(self, labels: list[Any]) -> Self:
-        places = [self.values.columns.get_loc(label) for label in labels]
-        names = [self.names[place] if self.names else str(place) for place in places]
-        return replace(
-            self, values=self.values[labels], text=[self.text[i] for i in places], names=names
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), len(self.labels)
+
+    def __getitem__(self, rows: slice | Array) -> "Table":
+        start = self.start + (rows.indices(len(self))[0] if isinstance(rows, slice) else 0)
+        return replace(self, columns=[cells[rows] for cells in self.columns], start=start)
+
+    def joined(self, others: Sequence["Table"]) -> "Table":
+        parts = zip(self.columns, *(other.columns for other in others), strict=True)
+        return (
+            replace(self, columns=[first.joined(rest) for first, *rest in parts])
+            if others
+            else self
         )
 
+    def only(self, places: Sequence[int]) -> "Table":
+        header = self.header and [self.header[place] for place in places]
+        labels = [self.labels[place] for place in places]
+        return Table([self.columns[i] for i in places], labels, header, self.dialect, self.start)
 
-def spelt(cells: pd.Series, decimal: str) -> Text:
-    """Return values as text, with nothing for a gap."""
-    if cells.dtype.kind in "iuf":
-        text = pc.cast(pa.array(cells, from_pandas=True), pa.string())
-        return pc.fill_null(pc.replace_substring(text, ".", ",") if decimal == "," else text, "")
-    return pa.array(cells.astype(str).where(cells.notna(), "").tolist(), pa.string())
+    def without_index(self) -> "Table":
+        return self.only(
+            [i for i, label in enumerate(self.labels) if label not in self.dialect.index]
+        )
+
+    def beside(self, added: dict[str, Cells]) -> "Table":
+        names = self.header or list(map(str, self.labels))
+        labels = unique([*names, *added])
+        header = [*names, *labels[len(names) :]]
+        return Table([*self.columns, *added.values()], labels, header, self.dialect, self.start)
+
+    def changed(self, changes: dict[int, Change]) -> Any:
+        """Return a copy with new values in some columns, as the kind of table that this was."""
+        columns = [
+            cells.changed(changes[i]) if i in changes else cells
+            for i, cells in enumerate(self.columns)
+        ]
+        return replace(self, columns=columns)
+
+    def each(self, function: Callable[[int], Any], places: Sequence[int]) -> list[Any]:
+        """Return a function's result for some columns. Arrow lets threads work side by side."""
+        if len(self) < 20_000:
+            return list(map(function, places))
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            return list(pool.map(function, places))
+
+    def block(self, places: list[int]) -> Array | None:
+        """Return columns as one array, if they are held as numbers in a way that makes it quick."""
+        return None
+
+    def are_floats(self) -> list[bool]:
+        """Return which columns are known to be floats, without a look at each."""
+        return [False] * len(self.labels)
+
+    def known(self, place: int, gaps: Sequence[str], count: int = SAMPLE) -> list[Any]:
+        """Return some of a column's values that are not gaps, from all over it."""
+        cells = self.columns[place]
+        values = [
+            value for value in cells.sample(count) if not (isinstance(value, str) and value in gaps)
+        ]
+        if len(values) >= min(20, len(cells)) or len(cells) <= count:
+            return values
+        rare = [
+            text for text in cells.distinct()[0][:count] if str(text).strip() not in ("", *gaps)
+        ]
+        return values + rare
+
+    def holds_numbers(self, place: int, gaps: Sequence[str] = GAPS) -> bool:
+        """Whether a column of text is one of numbers."""
+        head = self.columns[place][:8].sample(8)
+        if head and all(isinstance(text, str) and _PLAIN_FRACTION(text) for text in head):
+            count = SAMPLE // 10  # There is less to doubt, and there may be thousands like it.
+        else:
+            count = SAMPLE
+        values = self.known(place, gaps, count)
+        return bool(values) and numbers.are_numbers(values)
+
+    def spelling(self, place: int, saved: Spelling | None = None) -> Spelling:
+        """Return how a column spells numbers: as ``saved``, unless its cells cannot be read so."""
+        if self.columns[place].form == "number":
+            return saved or Spelling()
+        label, marks, decimal = (
+            self.labels[place],
+            self.dialect.marks,
+            saved.decimal if saved else None,
+        )
+        if label not in marks and (mark := self._mark(place, decimal)):
+            marks[label] = mark
+        signs = (saved.prefix, saved.suffix) if saved else numbers.affixes(self._texts(place, 16))
+        return Spelling(marks.get(label) or decimal, *signs)
+
+    def _texts(self, place: int, count: int = SAMPLE) -> list[str]:
+        values = self.columns[place].sample(count)
+        return [value for value in values if isinstance(value, str) and numbers.is_number(value)]
+
+    def _marked(self, place: int) -> list[str]:
+        """Return some of the numbers that have a point or a comma; one will do if it is a proof."""
+        head = self._texts(place, 8)
+        if numbers.proven_marks(head):
+            return head
+        words = self.columns[place].words()
+        marked = Cells(words.filter(pc.or_(*(pc.match_substring(words, mark) for mark in ".,"))))
+        return [text for text in marked.sample(SAMPLE) if numbers.is_number(text)]
+
+    def _mark(self, place: int, saved: str | None) -> str | None:
+        texts, dialect = self._marked(place), self.dialect
+        if proofs := numbers.proven_marks(texts):
+            return saved if saved in proofs else next(iter(proofs))
+        if not texts or dialect.decimal or saved:
+            return (dialect.decimal or saved) if texts else None
+        # Every mark is followed by three digits. Other columns can raise a doubt about the
+        # reading that is usual in such a file, or allay it, but cannot overturn it.
+        seen = "," if "," in texts[0] else "."
+        usual = {";": ",", ",": "."}.get(dialect.separator or "")
+        if seen == "." and (usual == "." or not dialect.types_gaps):
+            return "."
+        if numbers.groups_thousands(self._texts(place)) or "$" in texts[0]:
+            return "." if seen == "," or "$" in texts[0] else ","
+        others = self._marks_elsewhere(place)
+        if seen == "." and "," not in others:
+            return "."
+        has_bare = any(text.isdigit() for text in self._texts(place))
+        if others == {usual} and (seen == "," or has_bare):
+            return usual
+        raise FewfireError(
+            f"In column {self.labels[place]!r}, the {'comma' if seen == ',' else 'point'} of "
+            f"{texts[0]!r} could be a decimal mark or separate thousands. "
+            "Give --decimal=, or --decimal=."
+        )
+
+    def _marks_elsewhere(self, place: int) -> set[str]:
+        places = [i for i in range(min(len(self.labels), 100)) if self.columns[i].form == "text"]
+        others = [i for i in places if i != place and self.holds_numbers(i)]
+        return {mark for i in others for mark in numbers.proven_marks(self._texts(i, 50))}
+
+    def numbers(self, place: int, spelling: Spelling, gaps: Sequence[str]) -> tuple[Array, Array]:
+        """Return a column as numbers, and the rows whose cells are neither numbers nor gaps."""
+        cells = self.columns[place]
+        values, strays = cells.numbers(spelling.decimal or ".", tuple(gaps))
+        for cell in cells[strays[:SAMPLE]].sample(SAMPLE) if len(strays) else ():
+            if isinstance(cell, str) and numbers.is_number(cell):
+                raise FewfireError(
+                    f"Column {self.labels[place]!r} has both decimal points and decimal commas, as "
+                    f"in {cell!r}. Make them all one or the other."
+                )
+        # A workbook shows 12% and holds 0.12.
+        is_share = self.dialect.is_workbook and "%" in spelling.suffix and cells.form == "number"
+        return 100 * values if is_share else values, strays
+
+    def literal_markers(self, place: int) -> list[str]:
+        """Return the usual markers of a gap that are values in this column of words."""
+        values = self.known(place, (), 20_000)
+        if not self.dialect.types_gaps:
+            return [marker for marker in GAPS if marker in values]
+        codes = {str(value) for value in values} - set(GAPS)
+        are_codes = codes and all(re.fullmatch("[A-Z]{2,5}", code) for code in codes)
+        return ["NA"] if are_codes and not codes <= _ANSWERS else []
 
 
-def _filled(column: Text) -> Any:
-    return pc.not_equal(pc.utf8_trim_whitespace(column), "").to_numpy(zero_copy_only=False)
+_PLAIN_FRACTION = re.compile(r"-?\d+\.\d+(?:[eE][-+]?\d+)?").fullmatch
+_ANSWERS = {"YES", "NO", "TRUE", "FALSE", "MALE", "LOW", "MED", "HIGH", "ON", "OFF"}
 
 
-def _is_unique(cell: str, columns: list[Text]) -> bool:
-    return sum(pc.sum(pc.equal(column, cell)).as_py() for column in columns) <= 1
-
-
-def _unique(names: list[str]) -> list[Any]:
+def unique(names: Sequence[str]) -> list[Any]:
     labels: dict[str, None] = {}
     repeats: Counter[str] = Counter()
     for name in names:
@@ -138,13 +235,3 @@ def _unique(names: list[str]) -> list[Any]:
             label = f"{name}.{repeats[name]}"
         labels[label] = None
     return list(labels)
-
-
-def _transposed(
-    columns: list[Text], names: list[str] | None, header: bool | None
-) -> tuple[list[Text], list[str] | None]:
-    rows = [column.to_pylist() for column in columns]
-    rows = [[name, *row] for name, row in zip(names, rows, strict=True)] if names else rows
-    named = is_header(rows[0], rows[1:50]) if header is None else header
-    cells = [pa.array(column, pa.string()) for column in zip(*rows[named:], strict=True)]
-    return cells, [name.strip() for name in rows[0]] if named else None

@@ -1,112 +1,61 @@
-"""Writing tables. Text stays text: nothing that is written can run as a formula."""
+"""Writing delimited text. Text stays text: nothing that is written can run as a formula."""
 
-import io
-from collections.abc import Iterable
+import codecs
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import chain
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fewfire.errors import FewfireError
-from fewfire.io.tables.numbers import LIKE_A_NUMBER, Text
-from fewfire.io.tables.table import Table, spelt
+from fewfire.io.tables.cells import Cells
+from fewfire.io.tables.numbers import Strings
+from fewfire.io.tables.records import compression_of
+from fewfire.io.tables.table import Table
 
-SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_575, 16_384, 32_767
-
-
-def write_delimited(path: Path, parts: Iterable[Table]) -> None:
-    """Keep the source's separator and decimal mark, where a spreadsheet would know them."""
-    with path.open("wb") as file:
-        for index, table in enumerate(parts):
-            separator = (
-                table.separator if table.separator in ",;" else ";" if table.decimal == "," else ","
-            )
-            separator = "\t" if path.suffix.lower() == ".tsv" else separator
-            if not index and table.marked:
-                file.write("\ufeff".encode())
-            if not index and table.names:
-                names = _field(pa.array(table.names, pa.string()), separator)
-                file.write(f"{separator.join(names.to_pylist())}\n".encode())
-            columns = [
-                spelt(table.values.iloc[:, i], table.decimal) if text is None else text
-                for i, text in enumerate(table.text)
-            ]
-            size = max(1, 2_000_000 // len(columns))
-            for start in range(0, len(table.values), size):
-                fields = [_field(column[start : start + size], separator) for column in columns]
-                lines = pc.binary_join_element_wise(*fields, separator).to_pylist()
-                file.write("".join(f"{line or chr(34) * 2}\n" for line in lines).encode())
+#: This many cells are turned into text at a time.
+BATCH_CELLS = 1_000_000
 
 
-def _field(cells: Text, separator: str) -> Text:
-    if _is_plain_numbers(cells):
+def write_delimited(path: Path, parts: Iterable[Table], is_tsv: bool = False) -> None:
+    """Keep the source's encoding, decimal mark and separator, where a spreadsheet would know it."""
+    first = next(rest := iter(parts))
+    dialect, marks = first.dialect, list(first.dialect.marks.values())
+    decimal = "," if dialect.separator and 2 * marks.count(",") > len(marks) else "."
+    usual = dialect.separator if dialect.separator in (",", ";") else ";" if decimal == "," else ","
+    separator = "\t" if is_tsv else usual
+
+    def texts() -> Iterator[str]:
+        yield "\ufeff" * dialect.has_bom
+        size = max(1, BATCH_CELLS // len(first.columns))
+        header = [[Cells(pa.array([name])) for name in first.header]] if first.header else []
+        batches = (
+            t[i : i + size].columns for t in chain([first], rest) for i in range(0, len(t), size)
+        )
+        for columns in chain(header, batches):
+            fields = [_quoted(cells.as_text(decimal), separator) for cells in columns]
+            lines = pc.binary_join_element_wise(*fields, separator).to_pylist()
+            yield dialect.newline.join([*(line or '""' for line in lines), ""])
+
+    # The source's encoding is known only once a character beyond ASCII has been read.
+    encoder_of = cache(lambda name: codecs.getincrementalencoder(name)())
+    with path.open("wb") as raw, pa.output_stream(raw, compression_of(path)) as file:
+        for text in texts():
+            try:
+                file.write(encoder_of(dialect.encoding).encode(text))
+            except UnicodeEncodeError as error:
+                raise FewfireError(
+                    f"{text[error.start : error.end]!r} cannot be written in {dialect.encoding}, "
+                    "as "
+                    "the input was. Write .xlsx or .parquet."
+                ) from None
+
+
+def _quoted(cells: Strings, separator: str) -> Strings:
+    content = b"".join(chunk.buffers()[2] or b"" for chunk in pa.chunked_array([cells]).chunks)
+    if not any(mark in content for mark in f'"\r\n{separator}'.encode()):
         return cells
-    runs = pc.and_not(
-        pc.match_substring_regex(cells, r"^\s*([=@]|[-+]\s*\S)|^[\t\r]"),
-        pc.match_substring_regex(cells, rf"^\s*{LIKE_A_NUMBER}\s*$"),
-    )
-    cells = pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(cells, f'["\r\n{separator}]'), quoted, cells)
-
-
-def _is_plain_numbers(cells: Text) -> bool:
-    try:
-        pc.cast(cells, pa.float64())
-    except pa.ArrowInvalid:
-        return False
-    return True
-
-
-def write_parquet(path: Path, parts: Iterable[Table]) -> None:
-    from pyarrow.parquet import ParquetWriter
-
-    tables = (
-        pa.Table.from_pandas(_typed(part).rename(columns=str), preserve_index=False)
-        for part in parts
-    )
-    first = next(tables)
-    with ParquetWriter(path, first.schema) as writer:
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table)
-
-
-def write_workbook(path: Path, parts: Iterable[Table]) -> None:
-    tables = list(parts)
-    frame, names = pd.concat(map(_typed, tables)), tables[0].names
-    longest = max(
-        (
-            len(cell)
-            for cell in frame.select_dtypes(exclude=np.number).to_numpy().flat
-            if isinstance(cell, str)
-        ),
-        default=0,
-    )
-    if len(frame) > SHEET_ROWS or frame.shape[1] > SHEET_COLUMNS or longest > CELL_CHARACTERS:
-        raise FewfireError(
-            f"A sheet holds {SHEET_ROWS:,} rows, {SHEET_COLUMNS:,} columns and "
-            f"{CELL_CHARACTERS:,} characters a cell, which is too few. Write .csv or .parquet."
-        )
-    # Built in memory, because XlsxWriter turns a full disk into an error of its own.
-    book, options = io.BytesIO(), {"options": {"in_memory": True}}
-    with pd.ExcelWriter(book, "xlsxwriter", engine_kwargs=options) as writer:
-        sheet = writer.book.add_worksheet("Sheet1")
-        sheet.add_write_handler(
-            str,
-            lambda s, row, col, text, *rest: s.write_string(row, col, text, *rest) if text else 0,
-        )
-        frame.to_excel(writer, sheet_name="Sheet1", index=False, header=names or False)
-    path.write_bytes(book.getbuffer())
-
-
-def _typed(table: Table) -> pd.DataFrame:
-    """Return numbers and dates as such, and other columns as the text that they were."""
-    frame = table.values.copy(deep=False)
-    for index, (text, dtype) in enumerate(zip(table.text, frame.dtypes, strict=True)):
-        if text is not None and dtype.kind not in "biufM":
-            cells = pd.Series(text.to_pylist(), frame.index, dtype=object)
-            frame.isetitem(index, cells.where(cells != ""))
-    return frame

@@ -1,0 +1,363 @@
+"""One column of a table, held as its source had it, so that it can be written back the same."""
+
+import datetime
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fewfire.errors import FewfireError
+from fewfire.io.matrices import Array
+from fewfire.io.tables.numbers import (
+    LIKE_A_NUMBER,
+    Spelling,
+    Strings,
+    is_number,
+    parsed,
+    plainly,
+    spelt,
+)
+
+#: Text that a spreadsheet would run, or that would read back as a guarded form of such text.
+_RUNS = r"^'*(?:\s*(?:[=@]|[-+]\s*\S)|[\t\r])"
+
+_FORMS = {
+    "number": ("integer", "floating", "decimal"),
+    "text": ("string", "null"),
+    "category": ("boolean", "dictionary"),
+    "date": ("temporal",),
+    "list": ("list", "large_list", "fixed_size_list"),
+}
+
+
+class Change(NamedTuple):
+    """New values for the cells ``where``: floats, rows of floats, or an array of objects."""
+
+    where: Array
+    values: Array
+    spelling: Spelling = Spelling()
+    #: Whether the column keeps its type, although that rounds the values.
+    keeps_type: bool = True
+
+
+class Reading(NamedTuple):
+    """Cells as numbers: NaN for a gap, and also for the ``strays``, which are neither."""
+
+    numbers: Array
+    strays: Array
+
+
+@dataclass(eq=False)
+class Cells:
+    """Cells of one Arrow type."""
+
+    array: Any
+    _readings: dict[Any, Reading] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, rows: slice | Array) -> "Cells":
+        return type(self)(self.array[rows] if isinstance(rows, slice) else self.array.take(rows))
+
+    def joined(self, others: Sequence["Cells"]) -> "Cells":
+        return type(self)(pa.chunked_array([part.array for part in (self, *others)]))
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.array.nbytes)
+
+    @cached_property
+    def form(self) -> str:
+        """Return what the type alone says: a key of ``_FORMS``, or "other"."""
+        kind = self.array.type
+        if pa.types.is_large_string(kind):
+            return "text"
+        found = (
+            form
+            for form, tests in _FORMS.items()
+            for t in tests
+            if getattr(pa.types, f"is_{t}")(kind)
+        )
+        return next(found, "other")
+
+    def objects(self) -> list[Any]:
+        return list(self.array.to_pylist())
+
+    def sample(self, count: int) -> list[Any]:
+        """Return the values of cells from all over the column, trimmed, less the empty ones."""
+        places = np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)
+        values = (self[places] if count < len(self) else self).objects()
+        values = [value.strip() if isinstance(value, str) else value for value in values]
+        return [value for value in values if value is not None and value == value and value != ""]
+
+    def distinct(self) -> tuple[list[Any], Array]:
+        """Return the different values, and each cell's place among them; −1 for a null."""
+        array = self.decoded()
+        values = pc.unique(array).drop_null()
+        places = pc.index_in(array, values).fill_null(-1).to_numpy()
+        return type(self)(values).objects(), places
+
+    def decoded(self) -> Any:
+        kind = self.array.type
+        if pa.types.is_dictionary(kind):
+            return self.array.cast(kind.value_type)
+        return self.array.cast(pa.string()) if pa.types.is_null(kind) else self.array
+
+    def words(self) -> Strings:
+        """Return the cells that are text, trimmed; null for the others."""
+        return pc.utf8_trim_whitespace(self.decoded().cast(pa.string()))
+
+    def is_filled(self) -> Array:
+        cells = pc.not_equal(self.words(), "") if self.form == "text" else self.array.is_valid()
+        return np.asarray(cells.fill_null(False))
+
+    def numbers(self, mark: str, gaps: tuple[str, ...]) -> Reading:
+        """Read the cells with this decimal mark, where ``gaps`` are the texts that mean none."""
+        if (mark, gaps) not in self._readings:
+            self._readings[mark, gaps] = self._read(mark, gaps)
+        return self._readings[mark, gaps]
+
+    def _read(self, mark: str, gaps: tuple[str, ...]) -> Reading:
+        array, none = self.decoded(), np.zeros(0, int)
+        if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
+            return Reading(array.to_numpy(zero_copy_only=False), none)
+        if pa.types.is_boolean(array.type):
+            return Reading(array.cast(pa.float64()).to_numpy(zero_copy_only=False), none)
+        if self.form in ("list", "other"):
+            return Reading(np.full(len(self), np.nan), np.flatnonzero(self.is_filled()))
+        if mark == "." and self.form == "text" and (numbers := plainly(array, "f8")) is not None:
+            return Reading(numbers.to_numpy(zero_copy_only=False), none)
+        return _read_words(self.words(), mark, gaps)
+
+    def vectors(self) -> Array | None:
+        """Return lists of numbers as rows, with NaN for a null; None if their lengths differ."""
+        lengths, values = (
+            pc.unique(pc.list_value_length(self.array)).drop_null(),
+            pc.list_flatten(self.array),
+        )
+        if len(lengths) != 1 or not len(values) or Cells(values).form != "number":
+            return None
+        known = Cells(values).numbers(".", ()).numbers.reshape(-1, lengths[0].as_py())
+        if len(known) == len(self):
+            return known
+        rows = np.full((len(self), known.shape[1]), np.nan, np.result_type(known.dtype, np.float32))
+        rows[self.is_filled()] = known
+        return rows
+
+    def changed(self, change: Change) -> "Cells":
+        array, values = self.decoded(), change.values
+        if self.form == "list":
+            rows = pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), values.shape[1])
+            is_float = pa.types.is_floating(array.type.value_type)
+            new = rows.cast(array.type if is_float else pa.list_(pa.float64()))
+            array = array.cast(new.type)
+        elif (
+            not change.keeps_type
+            and values.dtype != object
+            and not pa.types.is_floating(array.type)
+        ):
+            return Cells(pa.array(_spread(change), mask=~change.where))
+        elif pa.types.is_null(self.array.type):
+            new = pa.array(values.tolist())
+            array = pa.nulls(len(self), new.type)
+        else:
+            new = self._converted(change, array.type)
+        places = np.where(
+            change.where, len(self) + np.cumsum(change.where) - 1, np.arange(len(self))
+        )
+        result = pa.chunked_array([array, new]).take(places)
+        if pa.types.is_dictionary(self.array.type):
+            return Cells(_encoded_like(result, self.array))
+        return type(self)(result)
+
+    def _converted(self, change: Change, kind: Any) -> Any:
+        values = change.values
+        if values.dtype == object:
+            texts = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in values]
+            try:
+                return pa.array(texts, pa.string()).cast(kind)
+            except pa.ArrowException:
+                raise FewfireError(
+                    f"A column of {kind} cannot hold levels such as {texts[0]!r}."
+                ) from None
+        if self.form == "text":
+            return spelt(pa.array(_shortened(values)), change.spelling).cast(kind)
+        if pa.types.is_decimal(kind):
+            return pa.array([Decimal(f"{value:.{kind.scale}f}") for value in values], kind)
+        return pa.array(values if pa.types.is_floating(kind) else np.rint(values)).cast(
+            kind, safe=False
+        )
+
+    def as_text(self, decimal: str) -> Strings:
+        """Return the cells as a delimited file holds them; nothing in it can run as a formula."""
+        array = self.decoded()
+        form = Cells(array).form
+        if form == "number":
+            text = pc.if_else(
+                array.is_null(nan_is_null=True), None, spelt(array, Spelling(decimal))
+            )
+        elif form == "text":
+            text = guarded(array.cast(pa.string()))
+        else:
+            text = guarded(pa.array(map(text_of, Cells(array).objects()), pa.string()))
+        return text.fill_null("")
+
+    def as_arrow(self) -> Any:
+        return self.array
+
+
+@dataclass(eq=False)
+class Text(Cells):
+    """The cells of a delimited file, which have no types."""
+
+    def objects(self) -> list[Any]:
+        return list(self.as_arrow().to_pylist())
+
+    def words(self) -> Strings:
+        return pc.utf8_trim_whitespace(self.as_arrow())
+
+    def as_text(self, decimal: str) -> Strings:
+        is_guarded = pc.starts_with(self.array, "'")
+        return pc.if_else(is_guarded, self.array, guarded(self.array))
+
+    def as_arrow(self) -> Any:
+        """Return the text without the guard against formulas, and with null for an empty cell."""
+        cells = self.array
+        if pc.any(is_quoted := pc.starts_with(cells, "'")).as_py():
+            bare = pc.utf8_slice_codeunits(cells, 1)
+            cells = pc.if_else(pc.and_(is_quoted, _would_run(bare)), bare, cells)
+        return pc.if_else(pc.equal(cells, ""), None, cells)
+
+    def _converted(self, change: Change, kind: Any) -> Any:
+        return guarded(super()._converted(change, kind))
+
+    def changed(self, change: Change) -> "Cells":
+        return super().changed(change._replace(keeps_type=True))
+
+
+@dataclass(eq=False)
+class Mixed(Cells):
+    """Cells that each have their own type, as in a workbook; ``array`` is one of objects."""
+
+    form = "text"
+
+    def __getitem__(self, rows: slice | Array) -> Cells:
+        return Mixed(self.array[rows])
+
+    def joined(self, others: Sequence[Cells]) -> Cells:
+        return Mixed(np.concatenate([part.array for part in (self, *others)]))
+
+    def objects(self) -> list[Any]:
+        return list(self.array)
+
+    def distinct(self) -> tuple[list[Any], Array]:
+        places: dict[str, int] = {"None": -1}
+        codes = np.array(
+            [places.setdefault(repr(cell), len(places) - 1) for cell in self.array], int
+        )
+        firsts = np.unique(codes, return_index=True)
+        return list(self.array[firsts[1][firsts[0] >= 0]]), codes
+
+    def words(self) -> Strings:
+        return pc.utf8_trim_whitespace(self.as_arrow())
+
+    def _read(self, mark: str, gaps: tuple[str, ...]) -> Reading:
+        typed = np.array(
+            [not isinstance(cell, str) and is_number(cell) for cell in self.array], bool
+        )
+        numbers, strays = _read_words(pc.if_else(typed, None, self.words()), mark, gaps)
+        return Reading(
+            np.where(typed, np.where(typed, self.array, 0).astype(float), numbers), strays
+        )
+
+    def changed(self, change: Change) -> Cells:
+        cells = self.array.copy()
+        cells[change.where] = change.values.tolist()
+        return cells_of(cells)
+
+    def as_text(self, decimal: str) -> Strings:
+        texts = [
+            text_of(cell).replace(".", decimal) if isinstance(cell, float) else text_of(cell)
+            for cell in self.array
+        ]
+        return guarded(pa.array(texts, pa.string())).fill_null("")
+
+    def as_arrow(self) -> Any:
+        return pa.array(map(text_of, self.array), pa.string())
+
+
+def cells_of(values: Any) -> Cells:
+    """Return Python values as a column, typed if they agree. None is a gap."""
+    kinds = {type(value) for value in values} - {type(None)}
+    if len(kinds) <= 1 or kinds == {int, float}:
+        with suppress(pa.ArrowException, OverflowError, TypeError):
+            return Cells(pa.array(list(values)))
+    return Mixed(np.fromiter(values, object, len(values)))
+
+
+def text_of(value: Any) -> Any:
+    """Return any value as text, or None for None."""
+    match value:
+        case None | str():
+            return value
+        case bool():
+            return str(value).upper()
+        case bytes():
+            return value.hex()
+        case list() | dict() | tuple():
+            return json.dumps(value, ensure_ascii=False, default=text_of)
+        case datetime.datetime():
+            return value.isoformat(" ")
+    return str(value)
+
+
+def guarded(cells: Strings) -> Strings:
+    """Put a quote before text that a spreadsheet would run."""
+    if plainly(cells, "f8") is not None:
+        return cells
+    return pc.if_else(_would_run(cells), pc.binary_join_element_wise("'", cells, ""), cells)
+
+
+def _would_run(cells: Strings) -> Any:
+    runs = pc.match_substring_regex(cells, _RUNS)
+    if not pc.any(runs).as_py():
+        return runs
+    return pc.and_not(runs, pc.match_substring_regex(cells, rf"^'* *{LIKE_A_NUMBER}\s*$"))
+
+
+def _read_words(words: Strings, mark: str, gaps: tuple[str, ...]) -> Reading:
+    words = pc.if_else(pc.is_in(words, pa.array(["", *gaps])), None, words)
+    numbers = parsed(words, mark)
+    strays = np.flatnonzero(pc.and_(numbers.is_null(), words.is_valid()))
+    return Reading(numbers.to_numpy(zero_copy_only=False), strays)
+
+
+def _spread(change: Change) -> Array:
+    values = np.zeros(len(change.where), change.values.dtype)
+    values[change.where] = change.values
+    return values
+
+
+def _shortened(values: Array) -> Array:
+    """Keep 9 digits, and at least 3 decimals: an estimate has no more to say."""
+    if values.dtype == np.float32:
+        return values
+    return np.array([float(f"{x:.9g}") if abs(x) < 1e6 else round(x, 3) for x in values.tolist()])
+
+
+def _encoded_like(values: Any, original: Any) -> Any:
+    """Keep a category's levels and their order, and add any new ones at the end."""
+    chunks = pa.chunked_array([original]).chunks
+    levels = pc.unique(
+        pa.chunked_array([*(chunk.dictionary for chunk in chunks), values])
+    ).drop_null()
+    codes = pc.index_in(values, levels).cast(original.type.index_type).combine_chunks()
+    return pa.DictionaryArray.from_arrays(codes, levels, ordered=original.type.ordered)

@@ -1,0 +1,102 @@
+"""Parquet files, in and out. A column keeps its Arrow type, and pandas' index stays one."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fewfire.io.tables.cells import Cells
+from fewfire.io.tables.table import Dialect, Table
+
+#: About how many values are read at a time.
+BATCH_VALUES = 2_000_000
+
+
+def common_types(paths: list[Path]) -> dict[str, Any]:
+    """Return types that hold every part's columns: one may have only nulls, or whole numbers."""
+    import pyarrow.parquet as pq
+
+    schema = pa.unify_schemas(list(map(pq.read_schema, paths)), promote_options="permissive")
+    return dict(zip(schema.names, schema.types, strict=True))
+
+
+def read_parquet(path: Path, types: dict[str, Any]) -> Iterator[Table]:
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
+        schema, n_rows = file.schema_arrow, file.metadata.num_rows
+        pandas, ranges = schema.pandas_metadata or {}, {}
+        # pandas keeps an evenly spaced index in the metadata, where other formats cannot see it.
+        for entry in pandas.get("index_columns", []):
+            if isinstance(entry, dict) and (entry["name"], entry["start"], entry["step"]) != (
+                None,
+                0,
+                1,
+            ):
+                name = str(entry["name"] or "__index_level_0__")
+                if name not in schema.names:
+                    ranges[name] = entry["start"] + entry["step"] * np.arange(n_rows)
+                    pandas["index_columns"] = [name]
+                    described = {"pandas_type": "int64", "numpy_type": "int64", "metadata": None}
+                    pandas["columns"].append(
+                        {"name": entry["name"], "field_name": name, **described}
+                    )
+        index = [
+            name for name in pandas.get("index_columns", []) if name in [*schema.names, *ranges]
+        ]
+        noted = (
+            {b"pandas": json.dumps(pandas | {"index_columns": index}).encode()} if pandas else {}
+        )
+        dialect = Dialect(metadata=(schema.metadata or {}) | noted, index=index)
+        group = file.metadata.row_group(0) if n_rows else None
+        width = (
+            sum(group.column(i).num_values for i in range(group.num_columns))
+            / max(group.num_rows, 1)
+            if group
+            else 1
+        )
+        start = 0
+        for batch in file.iter_batches(max(64, int(BATCH_VALUES / max(width, 16)))):
+            own = [
+                cells.cast(types.get(name, cells.type))
+                for name, cells in zip(schema.names, batch.columns, strict=True)
+            ]
+            extra = [pa.array(numbers[start : start + len(batch)]) for numbers in ranges.values()]
+            yield Table.of(list(map(Cells, [*own, *extra])), [*schema.names, *ranges], dialect)
+            start += len(batch)
+
+
+def arrow_table(table: Table) -> Any:
+    arrays, names = [cells.as_arrow() for cells in table.columns], list(map(str, table.labels))
+    metadata = dict(table.dialect.metadata)
+    if b"pandas" in metadata:
+        pandas = json.loads(metadata[b"pandas"])
+        floats = {
+            name
+            for name, cells in zip(names, arrays, strict=True)
+            if pa.types.is_floating(cells.type)
+        }
+        # A column that has become floats must not be turned back, and a new one's name is text.
+        pandas["columns"] = [
+            entry
+            for entry in pandas["columns"]
+            if entry["field_name"] not in floats or "float" in entry["pandas_type"]
+        ]
+        if set(names) - {entry["field_name"] for entry in pandas["columns"]}:
+            pandas["column_indexes"] = []
+        metadata[b"pandas"] = json.dumps(pandas).encode()
+    return pa.Table.from_arrays(arrays, names, metadata=metadata or None)
+
+
+def write_parquet(path: Path, parts: Iterable[Table]) -> None:
+    import pyarrow.parquet as pq
+
+    tables = map(arrow_table, parts)
+    first = next(tables)
+    with pq.ParquetWriter(path, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table.cast(first.schema))

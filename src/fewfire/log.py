@@ -1,0 +1,28 @@
+"""Telling the user what was made of their data, through the logger ``fewfire``."""
+
+import logging
+from typing import Any
+
+from fewfire.machine.ranks import Ranks
+
+LOGGER = logging.getLogger("fewfire")
+
+
+def is_heard() -> bool:
+    """Only the leading process speaks."""
+    return LOGGER.isEnabledFor(logging.INFO) and Ranks.join().leads
+
+
+def say(*lines: str) -> None:
+    for line in lines if is_heard() else ():
+        LOGGER.info("%s", line)
+
+
+def aligned(facts: dict[str, str]) -> list[str]:
+    width = max(map(len, facts), default=0)
+    return [f"{title:<{width}}  {fact}" for title, fact in facts.items()]
+
+
+def listing(items: list[Any], most: int = 30) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more
