@@ -115,7 +115,10 @@ def table(folder, seeds):
         part.insert(0, "kind", np.where(part["c0"] > 0, "high", "low"))
         header, body = part.to_csv(index=False).split("\n", 1)
         path.write_text(f"{header}\n{body * (500_000_000 // len(body) + 1)}")
-        print(f"ff.read {seconds(ff.read, path):.1f} s, pandas {seconds(pd.read_csv, path):.1f} s")
+        ours, theirs = np.median(
+            [[seconds(f, path) for f in (ff.read, pd.read_csv)] for _ in seeds], 0
+        )
+        print(f"ff.read {ours:.2f} s, pandas {theirs:.2f} s")
         for text in (
             "--help",
             "train big.csv -o m",

@@ -59,16 +59,28 @@ class Cells:
     """Cells of one Arrow type."""
 
     array: Any
-    _readings: dict[Any, Reading] = field(default_factory=dict, init=False, repr=False)
+    _readings: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.array)
 
     def __getitem__(self, rows: slice | Array) -> "Cells":
-        return type(self)(self.array[rows] if isinstance(rows, slice) else self.array.take(rows))
+        if isinstance(rows, slice):
+            return type(self)(self.array[rows])
+        chunks = chained(self.array).chunks
+        if len(chunks) < 2 or not len(rows) or (np.diff(rows) < 0).any():
+            return type(self)(self.array.take(rows))
+        # Arrow would first copy all the chunks into one.
+        starts = np.cumsum([0, *map(len, chunks)])
+        parts = zip(
+            chunks, starts, np.split(rows, np.searchsorted(rows, starts[1:-1])), strict=False
+        )
+        return type(self)(
+            pa.concat_arrays([it.take(own - at) for it, at, own in parts if len(own)])
+        )
 
     def joined(self, others: Sequence["Cells"]) -> "Cells":
-        return type(self)(pa.chunked_array([part.array for part in (self, *others)]))
+        return type(self)(chained(*(part.array for part in (self, *others))))
 
     @property
     def nbytes(self) -> int:
@@ -93,7 +105,7 @@ class Cells:
 
     def sample(self, count: int) -> list[Any]:
         """Return the values of cells from all over the column, trimmed, less the empty ones."""
-        places = np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)
+        places = np.arange(count) * (len(self) - 1) // max(count - 1, 1)
         values = (self[places] if count < len(self) else self).objects()
         values = [value.strip() if isinstance(value, str) else value for value in values]
         return [value for value in values if value is not None and value == value and value != ""]
@@ -125,6 +137,18 @@ class Cells:
             self._readings[mark, gaps] = self._read(mark, gaps)
         return self._readings[mark, gaps]
 
+    @property
+    def plain(self) -> Array | None:
+        """The cells as floats, if they are text that spells nothing else, and in Python's way."""
+        if (
+            "plain" not in self._readings
+        ):  # Python 3.11's cached_property would hold up other threads.
+            numbers = plainly(self.decoded(), pa.float64()) if self.form == "text" else None
+            self._readings["plain"] = (
+                None if numbers is None else numbers.to_numpy(zero_copy_only=False)
+            )
+        return self._readings["plain"]
+
     def _read(self, mark: str, gaps: tuple[str, ...]) -> Reading:
         array, none = self.decoded(), np.zeros(0, int)
         if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
@@ -133,8 +157,8 @@ class Cells:
             return Reading(array.cast(pa.float64()).to_numpy(zero_copy_only=False), none)
         if self.form in ("list", "other"):
             return Reading(np.full(len(self), np.nan), np.flatnonzero(self.is_filled()))
-        if mark == "." and self.form == "text" and (numbers := plainly(array, "f8")) is not None:
-            return Reading(numbers.to_numpy(zero_copy_only=False), none)
+        if mark == "." and self.plain is not None:
+            return Reading(self.plain, none)
         return _read_words(self.words(), mark, gaps)
 
     def vectors(self) -> Array | None:
@@ -173,7 +197,7 @@ class Cells:
         places = np.where(
             change.where, len(self) + np.cumsum(change.where) - 1, np.arange(len(self))
         )
-        result = pa.chunked_array([array, new]).take(places)
+        result = chained(array, new).take(places)
         if pa.types.is_dictionary(self.array.type):
             return Cells(_encoded_like(result, self.array))
         return type(self)(result)
@@ -218,20 +242,47 @@ class Cells:
 class Text(Cells):
     """The cells of a delimited file, which have no types."""
 
+    form = "text"
+
     def objects(self) -> list[Any]:
-        return list(self.as_arrow().to_pylist())
+        cells = self.array.to_pylist()
+        return (
+            cells if all(cell and cell[0] != "'" for cell in cells) else self.as_arrow().to_pylist()
+        )
+
+    def has_any(self, characters: bytes) -> bool:
+        """Whether a cell may have one of these, by a quick look at the bytes."""
+        spans = (
+            (
+                chunk.buffers()[2],
+                *np.frombuffer(chunk.buffers()[1], np.int32)[
+                    [chunk.offset, chunk.offset + len(chunk)]
+                ].tolist(),
+            )
+            for chunk in chained(self.array).chunks
+            if len(chunk)
+        )
+        texts = (data[start:stop].to_pybytes() for data, start, stop in spans if stop > start)
+        return any(character in text for text in texts for character in characters)
 
     def words(self) -> Strings:
         return pc.utf8_trim_whitespace(self.as_arrow())
 
+    def _read(self, mark: str, gaps: tuple[str, ...]) -> Reading:
+        if mark == "." and self.plain is not None:
+            return Reading(self.plain, np.zeros(0, int))
+        return _read_words(pc.utf8_trim_whitespace(self.array), mark, gaps)
+
     def as_text(self, decimal: str) -> Strings:
+        if not self.has_any(b"=@+-\t\r") or self.plain is not None:
+            return self.array
         is_guarded = pc.starts_with(self.array, "'")
         return pc.if_else(is_guarded, self.array, guarded(self.array))
 
     def as_arrow(self) -> Any:
         """Return the text without the guard against formulas, and with null for an empty cell."""
         cells = self.array
-        if pc.any(is_quoted := pc.starts_with(cells, "'")).as_py():
+        if self.has_any(b"'") and pc.any(is_quoted := pc.starts_with(cells, "'")).as_py():
             bare = pc.utf8_slice_codeunits(cells, 1)
             cells = pc.if_else(pc.and_(is_quoted, _would_run(bare)), bare, cells)
         return pc.if_else(pc.equal(cells, ""), None, cells)
@@ -247,7 +298,7 @@ class Text(Cells):
 class Mixed(Cells):
     """Cells that each have their own type, as in a workbook; ``array`` is one of objects."""
 
-    form = "text"
+    form, plain = "text", None
 
     def __getitem__(self, rows: slice | Array) -> Cells:
         return Mixed(self.array[rows])
@@ -294,6 +345,12 @@ class Mixed(Cells):
         return pa.array(map(text_of, self.array), pa.string())
 
 
+def chained(*arrays: Any) -> Any:
+    """Join Arrow arrays, whether they are in chunks or not, without a copy."""
+    chunks = [c for it in arrays for c in (it.chunks if isinstance(it, pa.ChunkedArray) else [it])]
+    return pa.chunked_array(chunks, arrays[0].type)
+
+
 def cells_of(values: Any) -> Cells:
     """Return Python values as a column, typed if they agree. None is a gap."""
     kinds = {type(value) for value in values} - {type(None)}
@@ -321,7 +378,7 @@ def text_of(value: Any) -> Any:
 
 def guarded(cells: Strings) -> Strings:
     """Put a quote before text that a spreadsheet would run."""
-    if plainly(cells, "f8") is not None:
+    if plainly(cells, pa.float64()) is not None:
         return cells
     return pc.if_else(_would_run(cells), pc.binary_join_element_wise("'", cells, ""), cells)
 
@@ -350,14 +407,14 @@ def _shortened(values: Array) -> Array:
     """Keep 9 digits, and at least 3 decimals: an estimate has no more to say."""
     if values.dtype == np.float32:
         return values
-    return np.array([float(f"{x:.9g}") if abs(x) < 1e6 else round(x, 3) for x in values.tolist()])
+    decimals = 8 - np.floor(np.log10(np.abs(values) + 1e-300))
+    factors = 10 ** decimals.clip(3, 22)
+    return np.where((decimals > 22) | (decimals < -3), values, np.rint(values * factors) / factors)
 
 
 def _encoded_like(values: Any, original: Any) -> Any:
     """Keep a category's levels and their order, and add any new ones at the end."""
-    chunks = pa.chunked_array([original]).chunks
-    levels = pc.unique(
-        pa.chunked_array([*(chunk.dictionary for chunk in chunks), values])
-    ).drop_null()
+    chunks = chained(original).chunks
+    levels = pc.unique(chained(*(chunk.dictionary for chunk in chunks), values)).drop_null()
     codes = pc.index_in(values, levels).cast(original.type.index_type).combine_chunks()
     return pa.DictionaryArray.from_arrays(codes, levels, ordered=original.type.ordered)

@@ -169,7 +169,7 @@ def values_of(table: Table, place: int, gaps: Sequence[str]) -> Any:
             _exact(cells.array) if _is_large(cells) else cells.array.to_pandas(date_as_object=False)
         )
     if not (table.holds_numbers(place, gaps) or not table.known(place, gaps)):
-        gaps = [gap for gap in gaps if gap not in table.literal_markers(place)]
+        gaps = sorted(set(gaps) - set(table.literal_markers(place)))
     elif isinstance(cells, Text):
         return _numbers(table, place, gaps)
     is_gap = pc.is_in(words := cells.words(), pa.array(["", *gaps]))
@@ -184,7 +184,7 @@ def values_of(table: Table, place: int, gaps: Sequence[str]) -> Any:
 
 def _numbers(table: Table, place: int, gaps: Sequence[str]) -> Any:
     cells, spelling = table.columns[place], table.spelling(place)
-    if spelling.decimal is None and (whole := plainly(cells.array, "i8")) is not None:
+    if spelling.decimal is None and (whole := plainly(cells.array, pa.int64())) is not None:
         return whole.to_numpy()
     numbers, strays = table.numbers(place, spelling, gaps)
     if len(strays):

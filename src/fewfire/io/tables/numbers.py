@@ -98,9 +98,12 @@ def affixes(texts: list[str]) -> tuple[str, str]:
 
 def plainly(cells: Strings, kind: Any) -> Any:
     """Return the cells as numbers of an Arrow type if all are spelt plainly, and otherwise None."""
+    options = pc.CastOptions(kind)
     try:
-        pc.cast(cells[:32], kind)  # A cast is slow to fail, because it goes on to the end.
-        return pc.cast(cells, kind)
+        # A cast is slow to fail, because it goes on to the end of a chunk.
+        if len(cells) > 2000:
+            pc.cast(cells[:500], options=options)
+        return pc.cast(cells, options=options)
     except pa.ArrowInvalid:
         return None
 
@@ -108,7 +111,9 @@ def plainly(cells: Strings, kind: Any) -> Any:
 def parsed(words: Strings, mark: str) -> Any:
     """Return trimmed cells as floats, with null for all that is not a number under this mark."""
     if mark == "." or not pc.any(pc.match_substring(words, ".")).as_py():
-        numbers = plainly(words if mark == "." else pc.replace_substring(words, ",", "."), "f8")
+        numbers = plainly(
+            words if mark == "." else pc.replace_substring(words, ",", "."), pa.float64()
+        )
         if numbers is not None:
             return numbers
     words = pc.if_else(pc.match_substring_regex(words, f"^{NUMBER[mark]}$"), words, None)

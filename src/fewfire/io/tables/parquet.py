@@ -13,7 +13,7 @@ from fewfire.io.tables.cells import Cells
 from fewfire.io.tables.table import Dialect, Table
 
 #: About how many values are read at a time.
-BATCH_VALUES = 2_000_000
+BATCH_VALUES = 1_000_000
 
 
 def common_types(paths: list[Path]) -> dict[str, Any]:

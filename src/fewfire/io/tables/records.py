@@ -12,7 +12,7 @@ import pyarrow as pa
 from fewfire.errors import FewfireError
 from fewfire.io.tables.table import Dialect
 
-PIECE_BYTES = 2**24
+PIECE_BYTES = 2**23
 #: The last piece has at least this much, so that any notes under the table are all in it.
 TAIL_BYTES = 2**15
 #: A quote that is not closed within this many bytes never is.
@@ -119,12 +119,16 @@ class Quotes:
 
     def pieces(self, blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
         """Yield whole records, and whether they are the last."""
-        held, following = next(blocks, b""), next(blocks, None)
-        while following is not None:
-            limit = max(len(held) - TAIL_BYTES, 0)
-            cut = held.rfind(b"\n", 0, limit) + 1 or held.rfind(b"\r", 0, limit) + 1
-            if cut and (piece := self.mended(held[:cut], False)) is not None:
-                yield piece, False
-                held = held[cut:]
-            held, following = held + following, next(blocks, None)
-        yield self.mended(held.rstrip(b"\r\n") + b"\n", True) or b"", True
+        held: list[Any] = [next(blocks, b"")]
+        for block in blocks:
+            # Each piece costs some time for every column, so a wide table has longer ones.
+            is_due = sum(map(len, held)) >= self.width * PIECE_BYTES / 2000
+            cut = block.find(b"\n") + 1 or block.find(b"\r") + 1 if is_due else 0
+            if 0 < cut < len(block) - TAIL_BYTES:
+                piece = self.mended(b"".join([*held, block[:cut]]), False)
+                if piece is not None:
+                    yield piece, False
+                    held = [memoryview(block)[cut:]]
+                    continue
+            held.append(block)
+        yield self.mended(b"".join(held).rstrip(b"\r\n") + b"\n", True) or b"", True

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array, Tabular
 from fewfire.io.tables import numbers
-from fewfire.io.tables.cells import Cells, Change
+from fewfire.io.tables.cells import Cells, Change, Text
 from fewfire.io.tables.numbers import GAPS, Spelling
 
 #: A column's spelling is judged from this many of its cells.
@@ -103,7 +103,7 @@ class Table(Tabular):
 
     def each(self, function: Callable[[int], Any], places: Sequence[int]) -> list[Any]:
         """Return a function's result for some columns. Arrow lets threads work side by side."""
-        if len(self) < 20_000:
+        if len(self) < 5000:
             return list(map(function, places))
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             return list(pool.map(function, places))
@@ -131,13 +131,19 @@ class Table(Tabular):
 
     def holds_numbers(self, place: int, gaps: Sequence[str] = GAPS) -> bool:
         """Whether a column of text is one of numbers."""
-        head = self.columns[place][:8].sample(8)
-        if head and all(isinstance(text, str) and _PLAIN_FRACTION(text) for text in head):
-            count = SAMPLE // 10  # There is less to doubt, and there may be thousands like it.
-        else:
-            count = SAMPLE
-        values = self.known(place, gaps, count)
+        if self._has_plain_fractions(place):
+            return True
+        values = self.known(place, gaps)
         return bool(values) and numbers.are_numbers(values)
+
+    def _has_plain_fractions(self, place: int) -> bool:
+        """The commonest column of all, of which there may be thousands, needs no closer look."""
+        cells = self.columns[place]
+        return (
+            isinstance(cells, Text)
+            and any(map(_FRACTION, cells.array[:4].to_pylist()))
+            and cells.plain is not None
+        )
 
     def spelling(self, place: int, saved: Spelling | None = None) -> Spelling:
         """Return how a column spells numbers: as ``saved``, unless its cells cannot be read so."""
@@ -148,6 +154,8 @@ class Table(Tabular):
             self.dialect.marks,
             saved.decimal if saved else None,
         )
+        if not saved and self._has_plain_fractions(place):
+            return Spelling(marks.setdefault(label, "."))
         if label not in marks and (mark := self._mark(place, decimal)):
             marks[label] = mark
         signs = (saved.prefix, saved.suffix) if saved else numbers.affixes(self._texts(place, 16))
@@ -162,7 +170,9 @@ class Table(Tabular):
         head = self._texts(place, 8)
         if numbers.proven_marks(head):
             return head
-        words = self.columns[place].words()
+        if isinstance(cells := self.columns[place], Text) and not cells.has_any(b".,"):
+            return []
+        words = cells.words()
         marked = Cells(words.filter(pc.or_(*(pc.match_substring(words, mark) for mark in ".,"))))
         return [text for text in marked.sample(SAMPLE) if numbers.is_number(text)]
 
@@ -213,7 +223,7 @@ class Table(Tabular):
 
     def literal_markers(self, place: int) -> list[str]:
         """Return the usual markers of a gap that are values in this column of words."""
-        values = self.known(place, (), 20_000)
+        values = self.known(place, (), 5000)
         if not self.dialect.types_gaps:
             return [marker for marker in GAPS if marker in values]
         codes = {str(value) for value in values} - set(GAPS)
@@ -221,7 +231,8 @@ class Table(Tabular):
         return ["NA"] if are_codes and not codes <= _ANSWERS else []
 
 
-_PLAIN_FRACTION = re.compile(r"-?\d+\.\d+(?:[eE][-+]?\d+)?").fullmatch
+#: A number whose point cannot separate thousands.
+_FRACTION = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))([eE][-+]?\d+)?").fullmatch
 _ANSWERS = {"YES", "NO", "TRUE", "FALSE", "MALE", "LOW", "MED", "HIGH", "ON", "OFF"}
 
 

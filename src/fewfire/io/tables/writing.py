@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fewfire.errors import FewfireError
-from fewfire.io.tables.cells import Cells
+from fewfire.io.tables.cells import Cells, Text
 from fewfire.io.tables.numbers import Strings
 from fewfire.io.tables.records import compression_of
 from fewfire.io.tables.table import Table
@@ -54,8 +54,7 @@ def write_delimited(path: Path, parts: Iterable[Table], is_tsv: bool = False) ->
 
 
 def _quoted(cells: Strings, separator: str) -> Strings:
-    content = b"".join(chunk.buffers()[2] or b"" for chunk in pa.chunked_array([cells]).chunks)
-    if not any(mark in content for mark in f'"\r\n{separator}'.encode()):
+    if not Text(cells).has_any(f'"\r\n{separator}'.encode()):
         return cells
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(cells, f'["\r\n{separator}]'), quoted, cells)
