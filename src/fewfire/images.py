@@ -199,10 +199,7 @@ def _restore_tile(
 
 def training_peak(model: Model) -> int:
     """Return what white was in the model's training data."""
-    scaling = model.schema.scaling
-    if scaling.method == "pixels":
-        return int(scaling.spread[0])
-    highest = (scaling.high * scaling.spread + scaling.offset).max()
+    highest = model.schema.scaling.largest
     return 1 if highest < 4 else 255 if highest < 1024 else 65_535
 
 

@@ -26,3 +26,8 @@ def aligned(facts: dict[str, str]) -> list[str]:
 def listing(items: list[Any], most: int = 30) -> str:
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(map(str, items[:most])) + more
+
+
+def briefly(number: float) -> str:
+    """Return a number with four significant digits, or with all of its whole part."""
+    return f"{number:.0f}" if 1000 <= abs(number) < 1e16 else f"{number:.4g}"

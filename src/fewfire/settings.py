@@ -211,7 +211,9 @@ class DetectorSettings(RunSettings):
     autoencoder: Any = setting(
         None,
         rules.ESTIMATOR,
-        "An autoencoder whose parameters to use. What it leaves at auto is chosen for detection.",
+        "An autoencoder whose parameters for the data to use. If it sets any others, such a "
+        "network "
+        "also has a vote.",
         kw_only=False,
     )
     contamination: float = setting(
@@ -220,7 +222,7 @@ class DetectorSettings(RunSettings):
     novelty: bool = setting(
         False,
         SWITCH,
-        "The training rows are known to be clean: take the threshold from held-out ones.",
+        "The training rows are known to be clean, so learn from even the most extreme.",
     )
 
 

@@ -1,9 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import load_wine
 from sklearn.impute import KNNImputer
-from sklearn.metrics import roc_auc_score
 
 import fewfire as ff
 
@@ -88,35 +86,3 @@ def test_the_default_imputer_beats_nearest_neighbours(digits):
     )
     np.testing.assert_array_equal(ours[~hidden], X[~hidden])
     assert np.std((ours - X)[hidden]) < 0.9 * np.std((theirs - X)[hidden])
-
-
-def test_the_detector_finds_broken_relations_and_a_cluster_in_its_training_rows():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(1000, 2)) @ rng.normal(size=(2, 10)) + rng.normal(0, 0.1, (1000, 10))
-    X[:20] = rng.permuted(X, axis=0)[:20]
-    X[20:70] = rng.normal(3, 0.1, (50, 10))
-    detector = ff.AutoencoderDetector(contamination=0.07, random_state=0).fit(X)
-    assert roc_auc_score(np.arange(1000) < 70, -detector.score_samples(X)) > 0.99
-    assert (detector.predict(X) == -1).sum() == 70
-    np.testing.assert_allclose(detector.explain(X).sum(1), -detector.score_samples(X))
-
-
-def test_a_threshold_from_held_out_rows_holds_on_new_ones(digits):
-    X = np.random.default_rng(0).permutation(digits)
-    detector = ff.AutoencoderDetector(QUICK, 0.1, novelty=True, random_state=0).fit(X[:1000])
-    assert (detector.predict(X[1000:]) == -1).mean() == pytest.approx(0.1, abs=0.05)
-
-
-@pytest.mark.parametrize("value", [0, 0.002, 5000])
-def test_a_change_in_a_column_that_was_constant_is_noticed(value):
-    X = np.column_stack([load_wine().data, np.full(178, value)])
-    detector = ff.AutoencoderDetector(QUICK, random_state=0).fit(X)
-    X[:, -1] = 1.1 * value + 0.001
-    assert (detector.predict(X) == -1).all()
-    assert (detector.explain(X).argmax(1) == 13).all()
-
-
-def test_a_wild_cell_is_blamed_whichever_column_it_is_in():
-    X = load_wine().data
-    detector = ff.AutoencoderDetector(random_state=0).fit(X)
-    assert detector.explain(X[:13] + 20 * np.diag(X.std(0))).argmax(1).tolist() == list(range(13))

@@ -131,7 +131,7 @@ def test_every_untouched_cell_survives_every_pair_of_formats(
                     assert is_same(new, old, typed), (name, new, old)
         assert command == "outliers" or not {None, ""} & set(found["=b"])
     if source == target == "parquet":
-        assert list(pq.read_schema("out.parquet"))[:-3] == list(pq.read_schema("in.parquet"))
+        assert list(pq.read_schema("out.parquet"))[:-4] == list(pq.read_schema("in.parquet"))
     # A saved model, and a file that goes through in pieces, give the same verdicts.
     monkeypatch.setattr(records, "PIECE_BYTES", 1500)
     monkeypatch.setattr(records, "TAIL_BYTES", 10)

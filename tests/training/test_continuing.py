@@ -120,8 +120,8 @@ def test_partial_fit_is_not_fixed_by_an_unlucky_first_batch(digits):
     for index, batch in enumerate(np.array_split(X, 20) * 15):
         model = pickle.loads(pickle.dumps(model)) if index == 50 else model
         model.partial_fit(batch)
-    np.testing.assert_allclose(model.scaling_.spread[2:5], X.std(0)[2:5], rtol=0.01)
-    assert np.mean((model.reconstruct(X) - X) ** 2) < 0.4 * X.var(0).mean()
+    np.testing.assert_array_equal(model.scaling_.spread, 200)  # The pixels' shared range.
+    assert np.mean((model.reconstruct(X) - X) ** 2) < 0.3 * X.var(0).mean()
     assert model.n_iter_ == len(model.history_["loss"]) == 301
 
 

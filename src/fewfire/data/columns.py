@@ -18,7 +18,7 @@ from fewfire.io.tables.cells import Change
 from fewfire.io.tables.frames import PandasTable
 from fewfire.io.tables.numbers import GAPS, Spelling
 from fewfire.io.tables.table import Table
-from fewfire.log import aligned, listing
+from fewfire.log import aligned, briefly, listing
 
 #: Each kind of column, and its title. The first three are learnt from.
 KINDS = {
@@ -269,6 +269,14 @@ class Columns(Layout):
             }
         )
         return frame.infer_objects().set_axis([self.columns[i].name for i, _ in spans], axis=1)
+
+    def said(self, row: Array, place: int) -> str:
+        column, value = self.columns[place], self._values(place, row[None, self._spans[place]])[0]
+        if column.kind == "number":
+            return (
+                column.prefix + briefly(value).replace(".", column.decimal or ".") + column.suffix
+            )
+        return str(value) if column.kind == "category" else "…"
 
     def by_column(self, cells: Array) -> Array:
         if self.are_all_numbers:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array, Matrix, OnDisk, Tabular, as_tensor, is_sparse
+from fewfire.log import briefly
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -183,6 +184,10 @@ class Layout:
     def rows(self, matrix: Array) -> Any:
         """Return the rows of a matrix where there is no ``X`` to imitate."""
         return matrix
+
+    def said(self, row: Array, place: int) -> str:
+        """Return, briefly, what a row of the matrix has in the user's column ``place``."""
+        return briefly(row[place])
 
     def by_column(self, cells: Array) -> Array:
         """Return values for the matrix's columns in the user's order, with NaN for the others."""

@@ -2,102 +2,52 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fewfire.data.layout import Layout
-from fewfire.data.moments import Moments
-from fewfire.errors import FewfireError
-from fewfire.io.matrices import Array, type_name
+from fewfire.io.matrices import Array, as_tensor
 from fewfire.network.formula import split
-from fewfire.settings import AutoencoderSettings
-from fewfire.spec import is_dictionary
 
-
-def choose_method(
-    s: AutoencoderSettings, layout: Layout, moments: Moments, dtype: Any, by_column: bool = False
-) -> tuple[str | None, int]:
-    """Return what ``scale`` means for this data, and its largest pixel value if it has a type."""
-    n_columns, shares = len(moments.count), layout.shares
-    numbers = moments.first(n_columns - len(shares))
-    peak = {"uint8": 255, "uint16": 65_535}.get(type_name(dtype), 0)
-    bounded = s.loss == "cross_entropy" or s.output in ("sigmoid", "tanh")
-    is_pictures = layout.image_shape or (peak == 255 and n_columns > 128)
-    if s.scale != "auto":
-        method = s.scale
-    elif by_column and not (bounded or is_pictures):
-        method = "standard"
-    elif numbers.within_unit_range:
-        method = None
-    elif peak:
-        method = "pixels"
-    elif bounded:
-        method = "minmax"
-    elif is_dictionary(s, n_columns + sum(len(share) - 1 for share in shares)):
-        method = "global"
-    else:
-        # Standardising a column that is nearly always zero would blow its few values up.
-        method = "minmax" if numbers.mostly_zeros and len(numbers.count) >= 32 else "standard"
-    return method, peak
+#: In training, a cell is wild if it lies this many times the known range beyond it.
+MARGIN = 2
 
 
 @dataclass
 class Scaling:
-    """The network sees ``(x − offset) / spread`` for numbers, then a one-hot for each category.
+    """The network sees ``(warp(x) − offset) / spread`` for numbers, then one-hots for categories.
 
-    ``mean``, ``low`` and ``high`` describe the training rows as the network saw them.
+    ``warp(x)`` is ``pivot + knee · asinh((x − pivot) / knee)``, or just ``x`` where the knee is 0.
+    ``mean``, ``low`` and ``high`` describe the training rows as the network saw them, less any
+    wild cells.
     """
 
     method: str | None
     offset: Array
     spread: Array
+    pivot: Array
+    knee: Array
+    #: The least that an output may be, in the user's units.
+    floor: Array
+    #: 1 for the columns that held only whole numbers.
+    whole: Array
     category_sizes: list[int]
     mean: Array
     low: Array
     high: Array
     #: The variance of the scaled numbers, summed over columns.
-    variance: float
-    has_gaps: bool
+    variance: float = 0.0
+    has_gaps: bool = False
+    has_wild: bool = False
     #: The share of the numbers that are 0.
     zeros: float = 0.0
 
     @classmethod
-    def fit(cls, method: str | None, moments: Moments, shares: list[Array], peak: int = 1) -> Self:
-        """``shares`` holds each category's frequencies; ``peak`` is the largest pixel value."""
-        m = moments.first(len(moments.count) - len(shares))
-        zero, varies = np.zeros_like(m.mean), m.high > m.low
-        if not np.isfinite(moments.squares).all():
-            raise FewfireError("The data has values too large to square. Divide it by a constant.")
-        offset, spread = {
-            None: (zero, zero + 1),
-            "pixels": (zero, zero + peak),
-            "minmax": (m.low, m.high - m.low),
-            "standard": (m.mean, np.sqrt(m.variance) * varies),
-            "global": (m.mean, zero + np.sqrt(m.variance.sum() / max(len(zero), 1)) * varies.any()),
-        }[method]
-        return cls.given(method, offset, np.where(spread > 0, spread, 1.0), moments, shares)
-
-    @classmethod
-    def given(
-        cls, method: str | None, offset: Array, spread: Array, moments: Moments, shares: list[Array]
-    ) -> Self:
-        m = moments.first(len(offset))
-        frequencies = np.concatenate([offset[:0], *shares])
-        return cls(
-            method,
-            offset,
-            spread,
-            [len(share) for share in shares],
-            np.concatenate([(m.mean - offset) / spread, frequencies]),
-            np.concatenate([(m.low - offset) / spread, np.zeros_like(frequencies)]),
-            np.concatenate([(m.high - offset) / spread, np.ones_like(frequencies)]),
-            float((m.variance / spread**2).sum()),
-            bool(moments.gaps.any()),
-            float(m.zeros.sum() / max(m.count.sum(), 1)),
-        )
+    def identity(cls, mean: Array) -> "Scaling":
+        """Return the scaling that changes nothing, of rows of which only the mean is known."""
+        zero = np.zeros(len(mean))
+        return cls(None, zero, zero + 1, zero, zero, zero - np.inf, zero, [], mean, mean, mean)
 
     @property
     def n_numbers(self) -> int:
@@ -112,6 +62,13 @@ class Scaling:
         return bool(self.low.min() >= 0 and self.high.max() <= 1)
 
     @property
+    def typical_spread(self) -> float:
+        """The root mean square of the scaled numbers' deviations."""
+        if self.category_sizes and not self.variance:
+            return 0.5
+        return float(np.sqrt(self.variance / self.n_numbers))
+
+    @property
     def sources(self) -> Array:
         """For each of the network's inputs, the column that it comes from."""
         sizes = [1] * self.n_numbers + self.category_sizes
@@ -120,42 +77,52 @@ class Scaling:
     @property
     def largest(self) -> float:
         """The largest magnitude among the training numbers, in the user's units."""
-        ends = np.stack([self.low, self.high])[:, : self.n_numbers]
-        return float(np.abs(ends * self.spread + self.offset).max(initial=0))
+        ends = as_tensor(np.stack([self.low, self.high]))
+        return float(np.abs(self.decoder(ends)(ends)[:, : self.n_numbers].numpy()).max(initial=0))
 
     def encoder(self, like: Tensor) -> Callable[[Tensor], Tensor]:
         """Return the function from the user's rows to the network's. Gaps stay NaN."""
-        dtype, device = like.dtype, like.device
+        dtype = like.dtype
         if self.method is None and not self.category_sizes:
             return lambda rows: rows.to(dtype)
-        offset, spread = (torch.from_numpy(a).to(device) for a in (self.offset, self.spread))
         # float32 cannot hold an offset finely enough if it dwarfs the spread.
-        coarse = bool(
-            (np.abs(self.offset) > 64 * self.spread).any()
-            or self.spread.max(initial=0) > 1e30
-            or self.spread.min(initial=1) < 1e-30
-        )
-        if not coarse:
-            offset, spread = offset.to(dtype), spread.to(dtype)
+        is_extreme = self.spread.max(initial=0) > 1e30 or self.spread.min(initial=1) < 1e-30
+        is_coarse = is_extreme or (np.abs(self.offset) > 64 * self.spread).any()
+        fine = like.new_empty(0, dtype=torch.float64) if is_coarse else like
+        offset, spread = as_tensor(self.offset).to(fine), as_tensor(self.spread).to(fine)
+        warp = self._bending(fine, torch.asinh)
 
         def encode(rows: Tensor) -> Tensor:
-            numbers, *codes = self._split(rows, [1] * len(self.category_sizes))
-            scaled = (numbers.to(offset.dtype) - offset).div_(spread).to(dtype)
-            levels = [
-                one_hot(c.to(dtype), n, like)
-                for c, n in zip(codes, self.category_sizes, strict=True)
-            ]
+            numbers, *codes = self.split(rows, [1] * len(self.category_sizes))
+            scaled = (warp(numbers.to(fine.dtype)) - offset).div_(spread).to(dtype)
+            sizes = self.category_sizes
+            levels = [one_hot(c.to(dtype), n, like) for c, n in zip(codes, sizes, strict=True)]
             return torch.cat([scaled, *levels], -1) if levels else scaled
 
         return encode
 
-    def decoder(self, like: Tensor) -> Callable[[Tensor], Tensor]:
-        """Return the inverse of `encoder`. A category is its likeliest level, never the pool."""
-        offset, spread = (torch.from_numpy(a).to(like) for a in (self.offset, self.spread))
+    def decoder(self, like: Tensor, is_output: bool = True) -> Callable[[Tensor], Tensor]:
+        """Return the inverse of `encoder`. A category is its likeliest level, never the pool.
+
+        An output keeps to the floor, and near the range where a warp would blow an error up.
+        """
+        offset, spread = as_tensor(self.offset).to(like), as_tensor(self.spread).to(like)
+        unwarp, is_warped = self._bending(like, torch.sinh), self.knee.any()
+        floor = (
+            as_tensor(self.floor).to(like) if is_output and np.isfinite(self.floor).any() else None
+        )
+        if is_warped:
+            ends, reach = (
+                np.stack([self.low - 1, self.high + 1])[:, : self.n_numbers],
+                [[-np.inf], [np.inf]],
+            )
+            low, high = as_tensor(np.where(self.knee > 0, ends, reach)).to(like)
 
         def decode(rows: Tensor) -> Tensor:
-            numbers, *categories = self._split(rows, self.category_sizes)
-            numbers = numbers if self.method is None else (numbers * spread).add_(offset)
+            numbers, *categories = self.split(rows, self.category_sizes)
+            numbers = numbers.maximum(low).minimum(high) if is_warped else numbers
+            numbers = numbers if self.method is None else unwarp((numbers * spread).add_(offset))
+            numbers = numbers if floor is None else numbers.maximum(floor)
             codes = [
                 part.narrow(-1, 0, size - 1).argmax(-1, True).type_as(numbers)
                 for part, size in zip(categories, self.category_sizes, strict=True)
@@ -164,13 +131,39 @@ class Scaling:
 
         return decode
 
+    def _bending(
+        self, like: Tensor, bend: Callable[[Tensor], Tensor]
+    ) -> Callable[[Tensor], Tensor]:
+        if not self.knee.any():
+            return lambda numbers: numbers
+        pivot, knee = as_tensor(self.pivot).to(like), as_tensor(self.knee).to(like)
+        # A knee of infinity makes the other columns' arguments 0.
+        unit = torch.where(knee > 0, knee, torch.inf)
+        return lambda x: torch.where(
+            x * 0.0 + knee > 0.0, bend((x - pivot) / unit) * knee + pivot, x
+        )
+
+    @property
+    def fences(self) -> Array:
+        """For each input, the limits below and above which a scaled cell is wild."""
+        margin = MARGIN * np.maximum(self.high - self.low, 1)
+        return np.stack([self.low - margin, self.high + margin])
+
+    def tamer(self, like: Tensor) -> Callable[[Tensor], Tensor]:
+        """Return the function that makes gaps of the wild cells in scaled rows."""
+        if not self.has_wild:
+            return lambda rows: rows
+        low, high = as_tensor(self.fences).to(like)
+        return lambda rows: rows.masked_fill((rows < low) | (rows > high), torch.nan)
+
     def cell_errors(self, residuals: Tensor) -> Tensor:
         """Return each column's squared error, halved for a category; overwrites ``residuals``."""
-        numbers, *categories = self._split(residuals.square_(), self.category_sizes)
+        numbers, *categories = self.split(residuals.square_(), self.category_sizes)
         halves = [part.sum(-1, True) / 2.0 for part in categories]
         return torch.cat([numbers, *halves], -1) if halves else numbers
 
-    def _split(self, rows: Tensor, sizes: list[int]) -> list[Tensor]:
+    def split(self, rows: Tensor, sizes: list[int]) -> list[Tensor]:
+        """Return the numbers, and then runs of these sizes."""
         return split(rows, [self.n_numbers, *sizes]) if sizes else [rows]
 
 

@@ -1,5 +1,6 @@
 """What the data is: decided once, in training, and then the way to the network's rows and back."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,11 +12,15 @@ from torch import Tensor
 from fewfire.data.layout import Layout, intake
 from fewfire.data.moments import Moments, has_gaps
 from fewfire.data.rows import Rows, Stream, own_rows
-from fewfire.data.scaling import Scaling, choose_method, one_hot
+from fewfire.data.scaling import Scaling, one_hot
+from fewfire.data.units import infer_scaling
 from fewfire.io.matrices import Array, Matrix, OnDisk, Tabular, is_on_disk
 from fewfire.machine.ranks import Ranks
 from fewfire.network.feeds import Examples, fill_gaps
 from fewfire.settings import AutoencoderSettings
+
+#: The sample that shows the columns' shapes. More would find rarer tails, and take longer.
+SAMPLE_ROWS, SAMPLE_VALUES = 20_000, 500_000
 
 
 @dataclass
@@ -28,7 +33,7 @@ class Schema:
     provisional: Moments | None = None
 
     @classmethod
-    def infer(cls, X: Any, settings: AutoencoderSettings, **hints: bool) -> "Schema":
+    def infer(cls, X: Any, settings: AutoencoderSettings, **hints: Any) -> "Schema":
         layout = infer_layout(X, settings)
         return cls.measured(layout, layout.matrix(layout.intake(X)), settings, **hints)
 
@@ -38,16 +43,12 @@ class Schema:
         layout: Layout,
         matrix: Matrix,
         settings: AutoencoderSettings,
-        by_column: bool = False,
+        most_skew: float = math.inf,
         more: bool = False,
     ) -> "Schema":
-        """``by_column`` makes all columns count alike whatever their range, except in pictures.
-
-        ``more`` says that these are only the first of the rows.
-        """
+        """Columns more skewed than ``most_skew`` are warped. ``more``: rows will follow."""
         moments = measure(matrix)
-        method, peak = choose_method(settings, layout, moments, matrix.dtype, by_column)
-        scaling = Scaling.fit(method, moments, layout.shares, peak)
+        scaling = infer_scaling(settings, layout, moments, sample_of(matrix), most_skew)
         return cls(layout, scaling, provisional=moments if more else None)
 
     @property
@@ -88,6 +89,17 @@ def measure(matrix: Matrix) -> Moments:
     return Moments.of((block.inputs for block in rows.in_order()), ranks)
 
 
+def sample_of(matrix: Matrix) -> Array:
+    """Return rows from all over the data, the same in every process."""
+    ranks = Ranks.join()
+    count = max(500, min(SAMPLE_ROWS, SAMPLE_VALUES // matrix.shape[1])) // ranks.size + 1
+    own = own_rows([matrix], ranks).sample(count).inputs.double()
+    if ranks.size > 1:
+        padded = torch.cat([own, own.new_full((count - len(own), own.shape[1]), torch.nan)])
+        own = torch.cat(ranks.gather(padded))
+    return own.numpy()
+
+
 def device_of(matrix: Matrix) -> torch.device:
     return matrix.device if isinstance(matrix, Tensor) else torch.device("cpu")
 
@@ -122,10 +134,11 @@ class Dataset:
         return replace(rows, prepare=self._preparation(like))
 
     def _preparation(self, like: Tensor) -> Callable[..., Examples]:
-        encode, n_classes = self.schema.scaling.encoder(like), self.schema.n_targets
+        scaling, n_classes = self.schema.scaling, self.schema.n_targets
+        encode, tame = scaling.encoder(like), scaling.tamer(like)
 
         def prepare(rows: Tensor, labels: Tensor | None = None) -> Examples:
-            inputs = encode(rows)
+            inputs = tame(encode(rows))
             targets = inputs if labels is None else one_hot(labels.to(like), n_classes, like)
             return Examples(inputs, targets)
 
@@ -148,15 +161,19 @@ class StreamedDataset(Dataset):
 
     def source(self, like: Tensor) -> Stream:
         scaling = self.schema.scaling
-        encode, mean = scaling.encoder(like), torch.from_numpy(scaling.mean).to(like)
+        encode, tame = scaling.encoder(like), scaling.tamer(like)
+        mean = torch.from_numpy(scaling.mean).to(like)
 
         def one_pass() -> Iterator[Rows]:
             for window in self.windows():
                 # An objective that makes no allowance for gaps must not meet one.
                 fill = mean if has_gaps(window) and not scaling.has_gaps else None
+                if np.isfinite(scaling.floor).any():
+                    is_negative = (window[:, : scaling.n_numbers] < 0).any(0)
+                    scaling.floor[is_negative.cpu().numpy()] = -np.inf
 
                 def prepare(rows: Tensor, fill: Tensor | None = fill) -> Examples:
-                    inputs = fill_gaps(encode(rows), fill)
+                    inputs = tame(fill_gaps(encode(rows), fill))
                     return Examples(inputs, inputs)
 
                 yield Rows([window.to(like.device)], range(len(window)), like.device, prepare)

@@ -7,7 +7,7 @@ from sklearn.utils import column_or_1d
 
 from fewfire import settings
 from fewfire.errors import FewfireError
-from fewfire.estimators.base import Encoder, estimator_of, fitted
+from fewfire.estimators.base import Encoder, fitted, parts
 from fewfire.io.atomic import PathLike
 from fewfire.io.matrices import Array
 from fewfire.training import classifier
@@ -38,7 +38,7 @@ class AutoencoderClassifier(settings.ClassifierSettings, ClassifierMixin, Encode
     """
 
     classes_ = fitted("classes")
-    encoder_ = property(lambda self: estimator_of(self.as_model().parts[0]))
+    encoder_ = property(lambda self: parts(self)[0])
 
     def fit(
         self, X: Any, y: Any, X_unlabeled: Any = None, *, checkpoint: PathLike | None = None

@@ -1,12 +1,14 @@
 """Outliers as the rows that autoencoders cannot reconstruct."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
 
 from fewfire import settings
-from fewfire.estimators.base import Estimator, estimator_of, fitted
+from fewfire.data.layout import as_array
+from fewfire.estimators.base import Estimator, parts
 from fewfire.io.matrices import Array
 from fewfire.training import detector
 
@@ -15,15 +17,16 @@ from fewfire.training import detector
 class AutoencoderDetector(settings.DetectorSettings, OutlierMixin, Estimator):
     """Find outliers, and the columns that make them so.
 
-    A single well-trained autoencoder learns the anomalies too. So a row's score adds up three
-    errors, each relative to what is usual for the column: from the mean, from an autoencoder that
-    never saw the most extreme rows, and from one that saw them all.
+    Rows are sorted into groups, each with a linear autoencoder, and a row's score joins its errors
+    under several such sets. Every row, old or new, is judged by autoencoders that have not seen it,
+    so new rows are flagged as often as the training rows were.
 
     {parameters}
 
     Attributes
     ----------
     autoencoders_ : list of Autoencoder
+        The networks that also vote, if ``autoencoder`` describes one.
     offset_ : float
         Rows whose `score_samples` is lower are outliers.
 
@@ -38,8 +41,15 @@ class AutoencoderDetector(settings.DetectorSettings, OutlierMixin, Estimator):
     (array([-1]), array([4]))
     """
 
-    autoencoders_ = property(lambda self: estimator_of(self.as_model().parts))
-    offset_ = fitted("threshold")
+    autoencoders_ = property(parts)
+
+    @property
+    def offset_(self) -> float:
+        return float(self.as_model().threshold)
+
+    @offset_.setter
+    def offset_(self, value: float) -> None:
+        self.model_ = replace(self.as_model(), threshold=float(value))
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn what is normal from the rows of ``X``; ``y`` is ignored."""
@@ -60,4 +70,16 @@ class AutoencoderDetector(settings.DetectorSettings, OutlierMixin, Estimator):
 
     def explain(self, X: Any) -> Array:
         """Return each cell's part in its row's oddness; a row adds up to ``-score_samples``."""
-        return self._model_for(X).explain(X)
+        model = self._model_for(X)
+        return model.blame(model.schema.matrix(X))
+
+    def expected(self, X: Any) -> Any:
+        """Return ``X`` with the cells that make a row an outlier replaced by what was expected."""
+        model = self._model_for(X)
+        matrix = as_array(model.schema.matrix(X := model.schema.layout.intake(X))).astype(float)
+        blame, changed = model.blame(matrix), np.zeros(matrix.shape, bool)
+        if len(odd := np.flatnonzero(blame.sum(1) > -model.threshold)):
+            matrix[odd], changed[odd] = model.expected(
+                matrix[odd], model.culprits(matrix[odd], blame[odd])
+            )
+        return model.schema.layout.like(X, matrix, changed)

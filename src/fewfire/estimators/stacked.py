@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from fewfire import settings
 from fewfire.errors import FewfireError
-from fewfire.estimators.base import estimator_of
+from fewfire.estimators.base import parts
 from fewfire.estimators.reconstructing import Reconstructing
 from fewfire.io.atomic import PathLike
 from fewfire.rules import COUNT
@@ -53,7 +53,7 @@ class StackedAutoencoder(settings.StackSettings, _AtAnyDepth, Reconstructing):
     ((1797, 8), (1797, 48))
     """
 
-    layers_ = property(lambda self: estimator_of(self.as_model().parts))
+    layers_ = property(parts)
 
     def fit(self, X: Any, y: Any = None, *, checkpoint: PathLike | None = None) -> Self:
         """Train on the rows of ``X``. ``checkpoint`` is a folder to save to and resume from."""

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fewfire.data.layout import as_array
 from fewfire.errors import FewfireError
 from fewfire.files.arguments import Flags, open_model, read_options, require_distinct, take
 from fewfire.files.content import Content, open_content, writes_table
 from fewfire.io import writing
 from fewfire.io.atomic import PathLike, require_writable
-from fewfire.io.matrices import Array, Tabular
+from fewfire.io.matrices import Array
 from fewfire.log import say
 from fewfire.model import file
 from fewfire.model.detector import Detector
@@ -33,17 +34,20 @@ def outliers(
     counts = np.zeros(2, int)
 
     def judged(rows: Any) -> Any:
-        blame = found.explain(rows)
-        scores = blame.sum(1)
-        flagged = scores > -found.threshold
+        matrix = as_array(found.schema.matrix(rows))
+        blame = found.blame(matrix)
+        flagged, scores = blame.sum(1) > -found.threshold, _rounded(blame.sum(1), found.threshold)
         counts[:] += flagged.sum(), len(flagged)
         if not writes_table(out):
             return np.column_stack([scores, flagged]).astype(float)
-        names = rows.labels if isinstance(rows, Tabular) else range(blame.shape[1])
-        reasons = np.full(len(scores), "", dtype=object)
-        reasons[flagged] = [_worst(parts, names) for parts in blame[flagged]]
+        reasons = np.full((2, len(scores)), "", dtype=object)
+        if flagged.any():
+            reasons[:, flagged] = _reasons(found, matrix[flagged], blame[flagged])
         return writing.named_columns(
-            outlier_score=scores, outlier=flagged.astype(int), outlier_columns=reasons
+            outlier_score=scores,
+            outlier=flagged.astype(int),
+            outlier_columns=reasons[0],
+            outlier_expected=reasons[1],
         )
 
     (content.annotate if writes_table(out) else content.results)(found, out, judged)
@@ -53,9 +57,25 @@ def outliers(
     )
 
 
-def _worst(blame: Array, names: Any) -> str:
-    places = np.argsort(-blame)[:3]
-    return ", ".join(str(names[i]) for i in places if blame[i] >= blame[places[0]] / 4)
+def _rounded(scores: Array, threshold: float) -> Array:
+    """Keep five digits, which the threshold leaves room for; the rest would be rounding's noise."""
+    scale = 10.0 ** (4 - np.floor(np.log10(np.maximum(scores, 1e-9 * abs(threshold)), dtype=float)))
+    return np.rint(scores * scale) / scale
+
+
+def _reasons(found: Detector, matrix: Array, blame: Array) -> list[list[str]]:
+    """Return, for outliers, the names of the columns to blame, and the values expected in them."""
+    layout, places = found.schema.layout, found.culprits(matrix, blame)
+    names = [column.name for column in layout.columns] or range(layout.n_features)
+    expected = found.expected(matrix, places)[0] if found.can_expect else None
+    blamed = [row[row >= 0].tolist() for row in places]
+    return [
+        [", ".join(str(names[i]) for i in row) for row in blamed],
+        [
+            "" if expected is None else "; ".join(layout.said(expected[n], i) for i in row)
+            for n, row in enumerate(blamed)
+        ],
+    ]
 
 
 def impute(
@@ -79,7 +99,7 @@ def impute(
 
 #: For each kind of model: what it is for, its settings, its training, and the columns it adds.
 _KINDS: dict[type[Model], tuple[str, Any, Callable[[Any, Any], Model], int | None]] = {
-    Detector: ("find outliers", DetectorSettings, detector.fit, 3),
+    Detector: ("find outliers", DetectorSettings, detector.fit, 4),
     Imputer: ("fill gaps", ImputerSettings, imputer.fit, None),
 }
 

@@ -83,6 +83,10 @@ def _in_user_units(
             f"{tool} holds only {' or '.join(codes)} codes with a linear output; this model has a "
             f"{encoder.activation.name} code and a {model.spec.output} output."
         )
+    if scaling.knee.any():
+        raise FewfireError(
+            f"{tool} cannot hold the warp of skewed columns. Train with scale='standard'."
+        )
     offset, spread = as_tensor(scaling.offset), as_tensor(scaling.spread)
     encoder, decoder = (
         encoder.after(decoder.bias.double(), 1 / spread),
@@ -150,7 +154,6 @@ def _assembled(config: dict[str, Any], tensors: dict[str, Tensor]) -> Model:
     encoder = encoder.after(-centre.double(), torch.ones_like(centre))
     network = Network([encoder, layer_of(atoms, centre, "linear")], depth=1)
     spec = Spec(settings, (), (), "relu", sparsity=settings.sparsity).for_network(network)
-    zero, mean = np.zeros(len(centre)), centre.double().numpy()
-    scaling = Scaling(None, zero, zero + 1, [], mean, mean, mean, 0.0, False)
+    zero, scaling = np.zeros(len(centre)), Scaling.identity(centre.double().numpy())
     unseen = Moments(zero, zero, zero, zero + np.inf, zero - np.inf, zero, zero)
     return Reconstructor(Schema(Layout((len(centre),)), scaling, None, unseen), spec, network)

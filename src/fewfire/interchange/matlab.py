@@ -10,7 +10,7 @@ from fewfire.model.model import Model
 
 
 def write_mat(model: Model, path: Path) -> None:
-    """Layer i computes ``activations{i}(Wi * x + bi)`` on the column ``(x - offset) ./ spread``."""
+    """Layer i computes ``activations{i}(Wi * x + bi)`` on the column that `Scaling` describes."""
     layout, scaling = model.schema.layout, model.schema.scaling
     layers = [layer.fields() for layer in model.network.layers]
     notes = {"activations": [*(layer["activation"] for layer in layers[:-1]), model.spec.output]}
@@ -22,6 +22,9 @@ def write_mat(model: Model, path: Path) -> None:
     variables |= {
         "offset": scaling.offset,
         "spread": scaling.spread,
+        "pivot": scaling.pivot,
+        "knee": scaling.knee,
+        "least": scaling.floor,
         "code_layer": np.array(float(model.network.depth)),
     }
     for number, layer in enumerate(layers, 1):

@@ -14,7 +14,14 @@ from fewfire.network.formula import record
 OPSET = 17
 
 #: ONNX's names for the operations whose operands it takes as torch does, unless just capitalised.
-_NAMES = {"minimum": "Min", "maximum": "Max", "eq": "Equal", "gt": "Greater", "isnan": "IsNaN"}
+_NAMES = {
+    "minimum": "Min",
+    "maximum": "Max",
+    "eq": "Equal",
+    "gt": "Greater",
+    "isnan": "IsNaN",
+    "matmul": "MatMul",
+}
 
 
 class Graph:
@@ -32,7 +39,13 @@ class Graph:
 
     def constant(self, value: Any) -> str:
         """A list is of places or counts; all else is of floats."""
-        array = np.asarray(value, np.int64 if isinstance(value, list) else np.float32)
+        array = np.asarray(
+            value,
+            np.int64
+            if isinstance(value, list)
+            or (isinstance(value, np.ndarray) and value.dtype.kind == "i")
+            else np.float32,
+        )
         self.constants.append(numpy_helper.from_array(array, f"constant{len(self.constants)}"))
         return str(self.constants[-1].name)
 
@@ -51,9 +64,23 @@ class Graph:
             case "narrow", rows, axis, start, length:
                 return self.node("Slice", rows, [start], [start + length], [axis])
             case "sum", rows, axis, *keeps:
-                return self.node("ReduceSum", rows, [axis], keepdims=any(keeps))
-            case "argmax", rows, axis, keeps:
-                return self.node("ArgMax", rows, axis=axis, keepdims=keeps)
+                return self.node("ReduceSum", rows, [axis % 2], keepdims=any(keeps))
+            case "argmax" | "argmin", rows, axis, *keeps:
+                return self.node(
+                    f"Arg{operation[3:].title()}", rows, axis=axis % 2, keepdims=any(keeps)
+                )
+            case "amax" | "amin", rows, axis, keeps:
+                return self.node(
+                    f"Reduce{operation[1:].title()}", rows, axes=[axis % 2], keepdims=keeps
+                )
+            case "nonzero", marks:
+                return self.node("Transpose", self.node("NonZero", marks))
+            case "index_select", rows, axis, places:
+                return self.node("Gather", rows, places, axis=axis)
+            case "index_add", rows, 0, places, values:
+                return self.node(
+                    "ScatterND", rows, self.node("Unsqueeze", places, [1]), values, reduction="add"
+                )
             case "type_as", rows, _:
                 return self.node("Cast", rows, to=TensorProto.FLOAT)
             case "topk", rows, k:

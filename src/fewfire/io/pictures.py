@@ -62,6 +62,10 @@ def conformed(picture: Array, shape: tuple[int, ...]) -> Array:
     """Return a picture with the size and the channels of ``shape``, and no transparency."""
     import cv2
 
+    if picture.shape == shape:
+        return picture
+    if picture.dtype not in (np.uint8, np.uint16, np.float32):  # OpenCV takes no others.
+        return conformed(picture.astype(np.float32), shape).astype(picture.dtype)
     if picture.ndim == 3 and len(shape) == 2:
         picture = cv2.cvtColor(picture[..., :3], cv2.COLOR_RGB2GRAY)
     elif len(shape) == 3:

@@ -9,7 +9,7 @@ from fewfire.spec import TARGETED
 
 _SCALES = {
     None: "none",
-    "pixels": "pixels divided by their type's maximum",
+    "pixels": "pixels, by the range that they share",
     "minmax": "each column to [0, 1]",
     "standard": "each column to mean 0 and variance 1",
     "global": "centred, then divided by one factor",
@@ -22,12 +22,17 @@ def facts(model: Model) -> dict[str, str]:
     layers = [str(spec.widths[0]), *map(_layer, model.network.layers[:-1])]
     names = ["loss", "weight_decay", "sparsity", *["sparsity_target"] * (spec.sparsity in TARGETED)]
     values = {n: getattr(spec, n) for n in (*names, "sparsity_weight", "noise", "noise_level")}
+    n_warped = int((schema.scaling.knee > 0).sum())
     found = {
         "Model": model.settings.kind,
         "Input": " × ".join(map(str, schema.layout.shape)),
+        "Scaling": _SCALES[schema.scaling.method] + f"; {n_warped} warped" * bool(n_warped),
+    }
+    if own := model.facts():
+        return found | own
+    found |= {
         "Layers": " → ".join([*layers, f"{spec.widths[-1]} {spec.output}"]),
         "Weights": f"{spec.n_weights:,}",
-        "Scaling": _SCALES[schema.scaling.method],
         "Objective": ", ".join(
             f"{name}={_short(value)}" for name, value in values.items() if value
         ),

@@ -1,75 +1,89 @@
 """A model that says how odd each cell is."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
-import torch
 from torch import Tensor
 
-from fewfire.data.moments import has_gaps
 from fewfire.data.scaling import Scaling
+from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array, Matrix, as_tensor
 from fewfire.model.model import Model
-from fewfire.network.feeds import fill_gaps, known_cells
-from fewfire.network.formula import Formula, record
+from fewfire.network.feeds import fill_gaps
+from fewfire.network.formula import Formula
 
 #: Standard deviations from the mean beyond which a cell is wild.
 WILD = 6
+MOST_CULPRITS = 3
 
 
 class Detector(Model):
-    #: From scaled rows to ``blame``, each cell's part in its row's oddness.
+    #: From scaled rows to ``blame``, each cell's part in its row's oddness; and to ``guess``, the
+    #: rows with what is expected in their gaps.
     formula: Formula
     threshold: float
 
     def outputs(self, x: Tensor) -> dict[str, Tensor]:
-        return {"score_samples": _score(self.formula.inlined(self.scaled(x))["blame"])}
+        return {
+            "score_samples": _score(self.formula.only("blame").inlined(self.scaled(x))["blame"])
+        }
+
+    def facts(self) -> dict[str, str]:
+        layers = " → ".join(map(str, self.spec.widths))
+        return {"Outliers": f"rows that score over {-self.threshold:.4g}"} | (
+            {"Networks": f"{len(self.parts)} of {layers}"} if self.parts else {}
+        )
 
     def scores(self, matrix: Matrix) -> Array:
-        return self._judge(matrix, _score)
+        return self.computed(matrix, "blame", _score)
 
-    def explain(self, X: Any) -> Array:
-        blame = self._judge(self.schema.matrix(X), lambda cells: cells)
-        return np.nan_to_num(self.schema.layout.by_column(blame))
+    def blame(self, matrix: Matrix) -> Array:
+        """Return each cell's part in its row's oddness, with the user's columns."""
+        return np.nan_to_num(self.schema.layout.by_column(self.computed(matrix, "blame")))
 
-    def _judge(self, matrix: Matrix, summarise: Callable[[Tensor], Tensor]) -> Array:
-        job = self.inference_on(matrix)
-        formula = self.formula.to(job.network.like)
+    def culprits(self, matrix: Array, blame: Array) -> Array:
+        """Return, for outliers, the places of up to 3 columns without which they would be none.
 
-        def judged(rows: Tensor) -> Tensor:
-            has_gaps(rows)
-            return summarise(formula(rows)["blame"])
+        They are found one at a time, because a wrong cell makes those that it predicts look wrong.
+        """
+        matrix, learnt = matrix.astype(np.float64), np.array(self.schema.layout.learnt)
+        places, odd = np.full((len(matrix), MOST_CULPRITS), -1), np.arange(len(matrix))
+        for turn in range(MOST_CULPRITS):
+            places[odd, turn] = blame.argmax(1)
+            matrix[odd] = np.where(learnt == places[odd, turn, None], np.nan, matrix[odd])
+            blame = self.blame(matrix[odd]) if turn < MOST_CULPRITS - 1 else blame[:0]
+            is_odd = np.flatnonzero(blame.sum(1) > -self.threshold)
+            if not len(odd := odd[is_odd]):
+                break
+            blame = blame[is_odd]
+        return places
 
-        return job.map(judged)
+    @property
+    def can_expect(self) -> bool:
+        return "guess" in self.formula.outputs
+
+    def expected(self, matrix: Array, places: Array) -> tuple[Array, Array]:
+        """Return rows with what the rest suggests in the columns ``places``, and those cells."""
+        if not self.can_expect:
+            raise FewfireError(
+                "This detector is from fewfire 0.1.0, and expects no values. Train it again."
+            )
+        hidden = (np.array(self.schema.layout.learnt) == places[:, :, None]).any(1)
+        guesses = self.guesses(np.where(hidden, np.nan, matrix))
+        return np.where(hidden, guesses, matrix), hidden
 
 
 def _score(blame: Tensor) -> Tensor:
     return blame.sum(-1) * -1.0
 
 
-def cell_errors(rows: Tensor, scaling: Scaling, member: Model | None) -> Tensor:
+def cell_errors(rows: Tensor, scaling: Scaling, member: Model | None, like: Tensor) -> Tensor:
     """Return each cell's squared distance from the mean, or from an autoencoder's restoration."""
-    mean = as_tensor(scaling.mean)
+    mean = as_tensor(scaling.mean).to(like)
     if member is None:
         return scaling.cell_errors(rows - mean)
     # A wild cell is tamed on its way in, or the network would spread its error to others.
     reach = WILD if scaling.method == "standard" else np.inf
-    low, high = as_tensor(scaling.low.clip(min=-reach)), as_tensor(scaling.high.clip(max=reach))
+    low, high = as_tensor(
+        np.stack([scaling.low.clip(min=-reach), scaling.high.clip(max=reach)])
+    ).to(like)
     tamed = fill_gaps(rows.maximum(low).minimum(high), mean)
     return scaling.cell_errors(member.loss.predict(member.network.formula(tamed)) - rows)
-
-
-def weighted_errors(scaling: Scaling, members: list[Model], weights: Array) -> Formula:
-    """Blame a cell by its errors from the mean and from each member, with a row of weights each."""
-
-    def blame(rows: Tensor) -> dict[str, Tensor]:
-        first, *others = (
-            cell_errors(rows, scaling, member) * as_tensor(row)
-            for member, row in zip([None, *members], weights, strict=True)
-        )
-        cells = sum(others, first)
-        n_known = known_cells(cells).sum(-1, True).maximum(torch.ones(1))
-        return {"blame": fill_gaps(cells, torch.zeros(1)) / n_known}
-
-    return record(blame)

@@ -36,18 +36,10 @@ MODELS: dict[str, type[Model]] = dict.fromkeys(settings.KINDS, Reconstructor) | 
 
 # Each section's fields, in the order of the class that holds them.
 COLUMN = "name", "kind", "levels", "shares", "literal", "size", "decimal", "prefix", "suffix"
-SCALING = [
-    "method",
-    "offset",
-    "spread",
-    "category_sizes",
-    "mean",
-    "low",
-    "high",
-    "variance",
-    "has_gaps",
-    "zeros",
-]
+SCALING = (
+    *("method", "offset", "spread", "pivot", "knee", "floor", "whole", "category_sizes"),
+    *("mean", "low", "high", "variance", "has_gaps", "has_wild", "zeros"),
+)
 STATISTICS = "count", "mean", "squares", "low", "high", "zeros", "gaps"
 FORMULA = "steps", "constants", "outputs"
 OBJECTIVE = ["activation", "output", "tied", "loss", "weight_decay", "sparsity", "sparsity_target"]

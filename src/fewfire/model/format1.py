@@ -4,10 +4,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from fewfire.model.detector import weighted_errors
+from fewfire.data.scaling import Scaling
+from fewfire.io.matrices import Array, as_tensor
+from fewfire.model.detector import cell_errors
 from fewfire.model.file import OBJECTIVE, Document, classes_document, model_of
 from fewfire.model.model import Model
+from fewfire.network.feeds import fill_gaps, known_cells
+from fewfire.network.formula import Formula, record
 
 _PLAIN_COLUMN = {"literal": [], "size": 1, "decimal": None, "prefix": "", "suffix": ""}
 
@@ -17,8 +23,12 @@ def migrated(tree: Any) -> Model:
     model = model_of(_document(old))
     if "cell_weights_" in old:
         weights = old["cell_weights_"].numpy()
-        return replace(model, formula=weighted_errors(model.schema.scaling, model.parts, weights))
-    return model.trained(model.network)
+        return replace(model, formula=_weighted_errors(model.schema.scaling, model.parts, weights))
+    return (
+        replace(model, formula=_restoring(model, old["frequencies_"]))
+        if "frequencies_" in old
+        else model
+    )
 
 
 def _plain(node: Any) -> Any:
@@ -55,7 +65,7 @@ def _document(old: Document) -> Document:
             "missing": columns["missing"],
             "columns": [column | _PLAIN_COLUMN for column in columns["columns"]],
         },
-        "scaling": old["scaling_"],
+        "scaling": vars(Scaling.identity(old["scaling_"]["offset"].numpy())) | old["scaling_"],
         "statistics": None,
         "classes": classes_document(np.asarray(old["classes_"])) if "classes_" in old else None,
         "layers": [
@@ -86,3 +96,34 @@ def _parameters(node: Any) -> Any:
         case list() | tuple():
             return type(node)(map(_parameters, node))
     return np.asarray(node).tolist()
+
+
+def _weighted_errors(scaling: Scaling, members: list[Model], weights: Array) -> Formula:
+    """Blame a cell by its errors from the mean and from each member, with a row of weights each."""
+
+    def blame(rows: Tensor) -> dict[str, Tensor]:
+        first, *others = (
+            cell_errors(rows, scaling, member, as_tensor(row)) * as_tensor(row)
+            for member, row in zip([None, *members], weights, strict=True)
+        )
+        cells = sum(others, first)
+        n_known = known_cells(cells).sum(-1, True).maximum(torch.ones(1))
+        return {"blame": fill_gaps(cells, torch.zeros(1)) / n_known}
+
+    return record(blame)
+
+
+def _restoring(model: Model, frequencies: list[float]) -> Formula:
+    """An imputer's network saw the centred cells, their mask, and waves of them."""
+    scaling = model.schema.scaling
+    mean, low, high = map(as_tensor, (scaling.mean, scaling.low, scaling.high))
+
+    def guess(rows: Tensor) -> dict[str, Tensor]:
+        known, cells = known_cells(rows), fill_gaps(rows, mean) - mean
+        waves = [
+            wave for f in frequencies for wave in ((cells * f).sin(), (cells * f).cos() * known)
+        ]
+        logits = model.network.formula(torch.cat([cells, known, *waves], 1))
+        return {"guess": model.loss.predict(logits).maximum(low).minimum(high)}
+
+    return record(guess)

@@ -26,6 +26,8 @@ class Inference:
     network: Network
     matrix: Matrix
     scaling: Scaling
+    #: The most values that the work holds for one row.
+    widest: int
 
     @property
     def n_rows(self) -> int:
@@ -35,7 +37,7 @@ class Inference:
         on_cpu = self.network.device.type == "cpu"
         # A wide selecting layer is all product, and each product packs the weights afresh.
         values = 2**26 if not on_cpu else 7_000_000 if self.network.selecting else 2**21
-        size = max(256, values // self.network.widest)
+        size = max(256, values // self.widest)
         return (self.matrix[start : start + size] for start in range(0, self.n_rows, size))
 
     def blocks(self) -> Iterator[Tensor]:

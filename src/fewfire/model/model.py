@@ -1,13 +1,16 @@
 """What every model is, and what every one with a code can do."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
+import numpy as np
 import scipy.sparse
 import torch
 from torch import Generator, Tensor
 
+from fewfire.data.moments import has_gaps
 from fewfire.data.schema import Schema, device_of
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array, Matrix, as_tensor, is_double, type_name
@@ -61,6 +64,9 @@ class Model(ABC):
     threshold: float | None = None
     #: The solver's state after an open-ended run, for the next one. It is not saved.
     momentum: Any = None
+
+    def __repr__(self) -> str:
+        return f"a trained {self.settings.kind}"
 
     def as_model(self) -> Self:
         return self
@@ -117,6 +123,10 @@ class Model(ABC):
         """Return what else another tool needs in order to use the layers."""
         return {}
 
+    def facts(self) -> dict[str, str] | None:
+        """Return what to say in place of the layers and their training, if they tell little."""
+        return None
+
     def scaled(self, x: Tensor) -> Tensor:
         return self.schema.scaling.encoder(self.network.like.double())(x)
 
@@ -135,7 +145,29 @@ class Model(ABC):
         device = hardware.choose_device(wanted, device_of(matrix), work)
         dtype = torch.float64 if self.needs_double(matrix) else torch.float32
         network = self.network.to(torch.empty(0, dtype=dtype, device=device))
-        return Inference(network, matrix, self.schema.scaling)
+        return Inference(network, matrix, self.schema.scaling, network.widest)
+
+    def computed(
+        self, matrix: Matrix, output: str, then: Callable[[Tensor], Tensor] = Tensor.detach
+    ) -> Array:
+        """Return a function of one of the formula's outputs, for every row."""
+        assert self.formula
+        job, formula = self.inference_on(matrix), self.formula.only(output)
+        job.widest, formula = max(job.widest, formula.widest), formula.to(job.network.like)
+
+        def compute(rows: Tensor) -> Tensor:
+            has_gaps(rows)
+            return then(formula(rows)[output])
+
+        return job.map(compute)
+
+    def guesses(self, matrix: Array, output: str = "guess") -> Array:
+        """Return an output that is scaled rows in the user's units. Whole numbers stay whole."""
+        scaling = self.schema.scaling
+        rows = self.computed(matrix, output, lambda rows: scaling.decoder(rows)(rows))
+        whole = np.flatnonzero(scaling.whole)
+        rows[:, whole] = np.rint(rows[:, whole])
+        return rows
 
     def needs_double(self, matrix: Matrix) -> bool:
         is_whole = type_name(matrix.dtype).endswith(("int32", "int64"))

@@ -94,7 +94,7 @@ class Reconstructor(Model):
         job, scaling = self.inference(X := self.schema.layout.intake(X)), self.schema.scaling
         like = job.network.like
         generator = Generator(like.device).manual_seed(seed)
-        noise, decode = self.noise(like), scaling.decoder(like)
+        noise, decode = self.noise(like), scaling.decoder(like, is_output=False)
 
         def corrupted(rows: Tensor) -> Tensor:
             filled = job.filled(rows)

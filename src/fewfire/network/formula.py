@@ -16,8 +16,11 @@ from torch import Tensor
 
 from fewfire.network.products import product
 
-_NAMES = "add sub mul div addmm minimum maximum square sin cos sigmoid tanh relu softmax"
-_NAMES += " eq gt isnan where cat narrow sum argmax topk scatter"
+_NAMES = """
+    add sub mul div minimum maximum square sqrt abs round exp log sin cos sinh asinh
+    sigmoid tanh relu softmax eq gt isnan where addmm matmul sum amin amax argmin argmax topk
+    cat narrow reshape scatter nonzero index_select index_add
+"""
 
 #: All that a formula may do. Each operation takes its operands by position, as torch's does.
 OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -42,7 +45,27 @@ class Formula:
     outputs: dict[str, str] = field(default_factory=dict)
 
     def to(self, like: Tensor) -> Self:
-        return replace(self, constants={name: c.to(like) for name, c in self.constants.items()})
+        return replace(
+            self,
+            constants={
+                name: c.to(like if c.is_floating_point() else like.device)
+                for name, c in self.constants.items()
+            },
+        )
+
+    def only(self, output: str) -> "Formula":
+        """Return the part that one output needs."""
+        needed, steps = {self.outputs[output]}, []
+        for step in reversed(self.steps):
+            if step[0] in needed:
+                needed.update(_names(step[2:]))
+                steps.append(step)
+        constants = {name: value for name, value in self.constants.items() if name in needed}
+        return Formula(steps[::-1], constants, {output: self.outputs[output]})
+
+    @property
+    def widest(self) -> int:
+        return max(constant.shape[-1] for constant in self.constants.values())
 
     def __call__(self, x: Tensor) -> dict[str, Tensor]:
         operations = OPERATIONS | {"addmm": lambda bias, rows, weight: product(rows, weight, bias)}
@@ -52,6 +75,7 @@ class Formula:
         """Return the outputs, given what stands for the inputs and how to take a step."""
         values = {"x": x, **constants}
         last_use = {name: step[0] for step in self.steps for name in _names(step[2:])}
+        last_use |= dict.fromkeys(self.outputs.values())
 
         def found(operand: Any) -> Any:
             if isinstance(operand, list):
@@ -60,9 +84,9 @@ class Formula:
 
         for result, operation, *operands in self.steps:
             values[result] = apply(operation, *found(operands))
-            for name in set(_names(operands)) - set(self.outputs.values()):
+            for name in _names(operands):
                 if last_use[name] == result:
-                    del values[name]
+                    values.pop(name, None)
         return {output: values[name] for output, name in self.outputs.items()}
 
     def inlined(self, x: Tensor) -> dict[str, Tensor]:
@@ -128,6 +152,8 @@ def record(function: Callable[[Any], dict[str, Any]]) -> Formula:
     """Return the formula of a function from rows to named outputs."""
     formula = Formula()
     formula.outputs = {name: out.name for name, out in function(Symbol(formula, "x")).items()}
+    # As they will come from a file, so that the products round alike.
+    formula.constants = {name: it.contiguous() for name, it in formula.constants.items()}
     return formula
 
 

@@ -1,89 +1,315 @@
-"""Training a detector: two denoisers, a weight for each of their errors, and a threshold."""
+"""Training a detector: several judges of how odd a row is, a way to join them, and a threshold.
+
+A model finds the rows that it was trained on less odd than new ones, so a threshold set on the
+first would not hold for the second. Here a row's own values pick the members that judge it, and
+each member is trained only on rows that would not pick it. Old and new rows then stand alike.
+"""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Generator, Tensor
 
-from fewfire.data.rows import Rows
+from fewfire.data.scaling import Scaling
 from fewfire.data.schema import Dataset, Schema
-from fewfire.errors import FewfireError
-from fewfire.io.matrices import Array
-from fewfire.machine.hardware import CPU
-from fewfire.model.detector import Detector, cell_errors, weighted_errors
+from fewfire.io.matrices import Array, as_tensor
+from fewfire.machine import hardware
+from fewfire.model.detector import Detector, cell_errors
 from fewfire.model.model import Model
-from fewfire.network.formula import record
-from fewfire.settings import AutoencoderSettings, DetectorSettings, chosen
+from fewfire.network.feeds import known_cells
+from fewfire.network.formula import record, split
+from fewfire.network.layers import layer_of
+from fewfire.network.mixtures import Axes, Mixture, Prototypes, grouped
+from fewfire.network.network import Network
+from fewfire.settings import (
+    AutoencoderSettings,
+    DetectorSettings,
+    TableSettings,
+    chosen,
+    parameters,
+)
+from fewfire.spec import Spec
 from fewfire.training.checking import check
-from fewfire.training.resolve import draw_seed, resolve, template
+from fewfire.training.resolve import MOST_SKEW, draw_seed, resolve, template
 from fewfire.training.train import train
+from fewfire.training.views import Filler, View, straightened, where_any
 
-STEPS, BATCH = 300, 256
-#: For each autoencoder: its noise, and the share of the rows farthest from the mean that it never
-#: sees. The first cannot learn a cluster of anomalies; the second learns fine structure.
-MEMBERS = ((0.8, 0.2), (0.3, 0.0))
-#: The say of the distance from the mean, then of each autoencoder.
-VOTES = (0.2, 0.4, 1.0)
+#: The most rows, and values, to learn from. The groups are too few to gain from more.
+MOST_ROWS, MOST_VALUES = 12_000, 16_000_000
+#: Each row is judged by two members, and each member has seen three quarters of the rows.
+N_MEMBERS = 8
+#: The share of rows, farthest from the mean, that one judge never sees: it cannot learn a cluster
+#: of anomalies, and pays for that by finding the fringe of normal rows odd.
+TRIMMED = 0.2
+#: The say of that judge, of the one that sees all rows, of the prototypes, and of any network.
+VOTES = (1.0, 1.0, 1.0, 1.0)
+#: The others would outvote the first judge on such a cluster, and one bad cell among many hardly
+#: moves any. So that judge, and the worst cell, also count alone, once they are this many times as
+#: far out as are their 80th percentiles.
+ALONE = (2.5, 3.5)
+#: For a network: its noise, and its steps and batch.
+NOISE, STEPS, BATCH = 0.4, 300, 256
+
+#: From rows, as a view sees them, to columns of numbers.
+Judge = Callable[[Tensor], Tensor]
 
 
 def fit(s: DetectorSettings, X: Any) -> Detector:
-    base = template(s, hidden=192, activation="relu", solver="soap")
-    base = replace(base, noise=base.noise or (None if base.solver == "lbfgs" else "gaussian"))
+    base = template(s)
     check(base)
-    everything = Schema.infer(X, base, by_column=True).rows(X)
-    n_rows = everything.matrix.shape[0]
-    if s.novelty and n_rows < 2:
-        raise FewfireError("novelty=True holds rows out, which takes more than 1 sample.")
-    order = np.random.default_rng(draw_seed(base.random_state)).permutation(n_rows)
-    n_held = min(math.ceil(n_rows / 5), 10_000) if s.novelty else 0
-    rows = everything.subset(order[n_held:][: STEPS * BATCH if base.max_iter == "auto" else n_rows])
-    members, weights = _members(base, rows)
-    last, formula = members[-1], weighted_errors(rows.schema.scaling, members, weights)
-    detector = Detector(**vars(replace(last.with_settings(s), parts=members, formula=formula)))
-    judged = everything.subset(order[:n_held]) if n_held else everything
-    detector.threshold = float(np.quantile(detector.scores(judged.matrix), s.contamination))
+    everything = Schema.infer(X, base, most_skew=MOST_SKEW).rows(X)
+    schema, (n_rows, _), seed = (
+        everything.schema,
+        everything.matrix.shape,
+        draw_seed(base.random_state),
+    )
+    order = np.random.default_rng(seed).permutation(n_rows)
+    data = everything.subset(order[: max(200, min(MOST_ROWS, MOST_VALUES // schema.width))])
+    # The work is in many small products, which a GPU would not speed up.
+    with hardware.computing_on(hardware.CPU):
+        like, generator = (
+            torch.empty(0, dtype=torch.float32, device="cpu"),
+            Generator().manual_seed(seed),
+        )
+        rows = schema.scaling.encoder(like)(as_tensor(data.matrix[:]).cpu())
+        panel = Panel.fit(s, base, data, rows, generator)
+        votes = torch.cat(
+            [panel.votes(block)[0] for block in rows.split(2**22 // max(schema.width, 1024) + 1)]
+        )
+    network = panel.networks[-1].network if panel.networks else _principal(panel, generator)
+    spec = Spec(s, (), ()).for_network(network)
+    spec = replace(panel.networks[-1].spec, settings=s) if panel.networks else spec
+    joined = _joining(votes)
+
+    def outputs(x: Tensor) -> dict[str, Tensor]:
+        votes, cells, guess = panel.votes(x)
+        shares = cells.square() / (cells.amax(-1, True).square() + 1e-30)
+        return {"blame": shares / (shares.sum(-1, True) + 1e-30) * joined(votes), "guess": guess}
+
+    detector = Detector(schema, spec, network, parts=panel.networks, formula=record(outputs))
+    n_judged = min(n_rows, math.ceil(200 / s.contamination))
+    is_enough = len(rows) >= n_judged
+    scores = (
+        -joined(votes)[:, 0].numpy()
+        if is_enough
+        else detector.scores(everything.subset(order[:n_judged]).matrix)
+    )
+    detector.threshold = _threshold(scores, s.contamination)
     return detector
 
 
-def _members(base: AutoencoderSettings, rows: Dataset) -> tuple[list[Model], Array]:
-    scaling, members = rows.schema.scaling, list[Model]()
-    errors = [_errors(rows, None)]
-    distances, weights = _row_means(errors[0]), [np.ones(rows.matrix.shape[1])]
-    for noise_level, trimmed in MEMBERS:
-        seen = np.flatnonzero(distances <= np.quantile(distances, 1 - trimmed))
-        epochs = math.ceil(STEPS / math.ceil(len(seen) / BATCH))
-        own, subset = chosen(base, batch_size=BATCH, max_iter=epochs), rows.subset(seen)
-        if base.noise == "gaussian" and scaling.method == "standard":
-            own = chosen(own, noise_level=noise_level)
-        members.append(train(resolve(own, subset), subset))
-        errors.append(_errors(rows, members[-1]))
-        typical = _row_means(errors[-1][seen].T)
-        weights.append(1 / (typical + 0.05 * typical.mean() + 1e-6))
-    medians = [
-        max(np.median(_row_means(e * w)), 0.02) for e, w in zip(errors, weights, strict=True)
+@dataclass
+class Panel:
+    """All the members, and the way from a row to those that judge it."""
+
+    scaling: Scaling
+    view: View
+    filler: Filler
+    #: Its product with a row is an angle, which says nothing of the row but which members it picks.
+    compass: Tensor
+    members: list[Judge]
+    networks: list[Model]
+
+    @classmethod
+    def fit(
+        cls,
+        s: DetectorSettings,
+        base: AutoencoderSettings,
+        data: Dataset,
+        rows: Tensor,
+        generator: Generator,
+    ) -> "Panel":
+        scaling = data.schema.scaling
+        view = View.of(
+            scaling,
+            rows,
+            bool(data.schema.layout.image_shape) or scaling.method in (None, "pixels"),
+        )
+        seen = view(scaling.tamer(rows)(rows))
+        (filler, drawn), known = Filler.fit(seen, generator), known_cells(seen)
+        compasses = rows.new_empty(rows.shape[1], 4).normal_(
+            0, 60 / rows.shape[1] ** 0.5, generator=generator
+        )
+        panel = cls(scaling, view, filler, compasses[:, :1].contiguous(), [], [])
+        angles = filler(view(rows)) @ compasses
+        # Rows that are nearly the same would all be kept from one member, to which they would be
+        # news.
+        _, kinds, counts = (
+            (angles / 1.5).floor().unique(dim=0, return_inverse=True, return_counts=True)
+        )
+
+        def allowed(weights: Tensor) -> Tensor:
+            marks = (weights[:, 0] == 0) | (counts[kinds] >= 3)
+            return marks if marks.sum() >= 4 else torch.ones_like(marks)
+
+        distances, straight = drawn.square().sum(1), straightened(scaling, view, drawn)
+        is_usual = distances <= distances.quantile(1.0 if s.novelty else 1 - TRIMMED)
+        for weights in _weights(angles[:, :1]):
+            own = allowed(weights)
+            panel.members.append(
+                _member(scaling, drawn[own], known[own], is_usual[own], straight, generator)
+            )
+        if _describes_network(base):
+            panel.networks = [
+                _network(base, data.subset(allowed(half).nonzero()[:, 0].numpy()))
+                for half in _halves(angles[:, :1])
+            ]
+        return panel
+
+    def votes(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the logarithms of the judges' verdicts, each cell's error, and the filled rows."""
+        seen = self.filler(self.view(rows))
+        angles, n_columns = (
+            seen.matmul(self.compass),
+            self.scaling.n_numbers + len(self.scaling.category_sizes),
+        )
+        results = angles * self.compass.new_zeros(3 + n_columns)
+        for member, weights in zip(self.members, _weights(angles), strict=True):
+            results = where_any(weights, seen, results, member)
+        logs, cells = split(results, [3, n_columns])
+        is_known = self.scaling.cell_errors(known_cells(rows)) > 0.0
+        cells, guess = torch.where(is_known, cells + 1e-6, 0.0), self.view.undone(seen)
+        votes = [logs]
+        if self.networks:
+            errors = [
+                (cell_errors(guess, self.scaling, it, self.compass).sum(-1, True) + 1e-6).log()
+                * half
+                for it, half in zip(self.networks, _halves(angles), strict=True)
+            ]
+            votes.append(errors[0] + errors[1])
+        return torch.cat([*votes, (cells.amax(-1, True) + 1.0).log()], -1), cells, guess
+
+
+def _weights(angles: Tensor) -> list[Tensor]:
+    """Return each member's weight for each row. They add up to 1, and never jump."""
+    step = 2 * math.pi / N_MEMBERS
+    bumps = (
+        (angles - step * torch.arange(N_MEMBERS, dtype=torch.float32)).cos() - math.cos(step)
+    ).relu()
+    return split(bumps / bumps.sum(-1, True), [1] * N_MEMBERS)
+
+
+def _halves(angles: Tensor) -> list[Tensor]:
+    rising = (angles.sin() * 4.0 + 0.5).relu().minimum(torch.ones(1, dtype=torch.float32))
+    return [rising, rising * -1.0 + 1.0]
+
+
+def _member(
+    scaling: Scaling,
+    rows: Tensor,
+    known: Tensor,
+    is_usual: Tensor,
+    straight: Judge,
+    generator: Generator,
+) -> Judge:
+    """Return the function to three judges' logarithms, and then each cell's error."""
+    usual = rows[is_usual] if is_usual.sum() >= 4 else rows
+    mixtures = [
+        Mixture.fit(own, min(most, len(own) // 25), generator)
+        for own, most in ((usual, 24), (rows, 32))
     ]
-    cell_weights = np.array(weights) * np.divide(VOTES, medians)[:, None] / sum(VOTES)
-    # A column that never varied has no scale of its own, so any change in it is a large one.
-    constant = np.flatnonzero((scaling.low == scaling.high)[: scaling.n_numbers])
-    size = np.abs(scaling.offset + scaling.low[: scaling.n_numbers] * scaling.spread)[constant]
-    if not rows.schema.layout.image_shape:
-        cell_weights[0, constant] = np.maximum(1e-4 * size / scaling.spread[constant], 1e-5) ** -2.0
-    return members, cell_weights
+    plain = straight(rows)
+    groups = grouped(plain, min(512, len(rows) // 4), generator)
+    prototypes = Prototypes.of(plain, groups, generator)
+    cells = _cell_judge(scaling, Prototypes.of(rows, groups, generator), rows, known, groups)
+
+    def judge(seen: Tensor) -> Tensor:
+        remoteness, group = prototypes.remoteness(straight(seen))
+        verdicts = torch.cat([*(mixture.oddness(seen) for mixture in mixtures), remoteness], -1)
+        return torch.cat([verdicts.log(), cells(seen, group)], -1)
+
+    return judge
 
 
-def _errors(rows: Dataset, member: Model | None) -> Array:
-    scaling = rows.schema.scaling
-    formula = record(lambda x: {"errors": cell_errors(x, scaling, member)})
-    if member:
-        job = member.inference_on(rows.matrix)
-        formula = formula.to(job.network.like)
-        return job.map(lambda block: formula(block)["errors"])
-    blocks = Rows([rows.matrix], range(rows.matrix.shape[0]), CPU).in_order()
-    encode = scaling.encoder(torch.empty(0, dtype=torch.float64))
-    return np.concatenate([formula(encode(block.inputs))["errors"] for block in blocks])
+def _cell_judge(
+    scaling: Scaling, prototypes: Prototypes, rows: Tensor, known: Tensor, groups: Tensor
+) -> Callable[[Tensor, Tensor], Tensor]:
+    """Predict each column from all the others, and measure the error against its usual one."""
+    precision, sizes = prototypes.precision(len(rows)), scaling.category_sizes
+    edges = np.cumsum([scaling.n_numbers, *sizes]).tolist()
+    inverses = [
+        precision.block(slice(*span)).double().inverse().to(rows) for span in pairwise(edges)
+    ]
+    diagonal = precision.main_diagonal()[: scaling.n_numbers].contiguous()
+
+    def errors(seen: Tensor, group: Tensor) -> Tensor:
+        pushes = precision(seen - prototypes.centres.index_select(0, group))
+        numbers, *categories = scaling.split(pushes, sizes)
+        parts = [part.matmul(inverse) for part, inverse in zip(categories, inverses, strict=True)]
+        return scaling.cell_errors(torch.cat([numbers / diagonal, *parts], -1))
+
+    is_known = scaling.cell_errors(known.clone()) > 0
+    usual = (errors(rows, groups) * is_known).sum(0) / is_known.sum(0).clamp(min=1)
+    # A number that is nearly exact may still be rounded; a category is right or wrong.
+    usual += torch.where(torch.arange(len(usual)) < scaling.n_numbers, 0.03, 0.002)
+    return lambda seen, group: errors(seen, group) / usual
 
 
-def _row_means(cells: Array) -> Array:
-    return np.nansum(cells, 1) / np.maximum((~np.isnan(cells)).sum(1), 1)
+def _joining(votes: Tensor) -> Judge:
+    """Return the function from votes to a score, which is 1 for a typical row."""
+    n_judges = votes.shape[1] - 1
+    centres, spreads = votes.median(0).values, votes.std(0, correction=0).clamp(min=0.05)
+    says = votes.new_tensor(VOTES[:n_judges]) / spreads[:n_judges]
+    eye = torch.eye(n_judges + 1, dtype=votes.dtype, device=votes.device)
+    mixing = torch.stack([says / says.sum() @ eye[:-1], eye[0], eye[-1]], 1)
+    routes = (votes - centres) @ mixing
+    reach = (routes.quantile(1 - TRIMMED, 0) - routes.median(0).values).clamp(min=0.1)
+    # In units of the joint verdict's own reach, the lone ones start behind, and rise as fast.
+    mixing *= reach[0] / reach
+    shifts = -(centres @ mixing) - (votes.new_tensor([1, *ALONE]) - 1) * reach[0]
+
+    def score(votes: Tensor) -> Tensor:
+        logs = torch.addmm(shifts, votes, mixing)
+        most = logs.amax(-1, True)
+        softened = ((logs - most) * (4 / float(reach[0]))).exp().sum(-1, True).log() * float(
+            reach[0] / 4
+        )
+        return (most + softened).minimum(shifts.new_full((1,), 60.0)).exp()
+
+    typical = float(score(votes).median())
+    return lambda votes: score(votes) / typical
+
+
+def _threshold(scores: Array, contamination: float) -> float:
+    """Return a limit that no score is close to, so that rounding decides no verdict. Ties pass."""
+    ordered = np.sort(scores).astype(float)
+    last = min(round(contamination * len(ordered)), len(ordered) - 1)
+    clear = np.flatnonzero(np.diff(ordered[: last + 1]) > 2e-4 * np.abs(ordered[:last]))
+    return float(ordered[clear[-1] : clear[-1] + 2].mean() if len(clear) else 1.01 * ordered[0])
+
+
+def _describes_network(base: AutoencoderSettings) -> bool:
+    usual, for_data = (
+        parameters(AutoencoderSettings()),
+        {"scale", *(it.name for it in fields(TableSettings))},
+    )
+    return any(
+        str(value) != str(usual[name])
+        for name, value in parameters(base).items()
+        if name not in for_data
+    )
+
+
+def _network(base: AutoencoderSettings, rows: Dataset) -> Model:
+    if not base.sparsity:
+        base = chosen(base, hidden=192, activation="relu", solver="soap")
+    base = replace(base, noise=base.noise or (None if base.solver == "lbfgs" else "gaussian"))
+    epochs = math.ceil(STEPS / math.ceil(rows.matrix.shape[0] / BATCH))
+    base = chosen(base, batch_size=BATCH, max_iter=epochs)
+    if base.noise == "gaussian":
+        base = chosen(base, noise_level=NOISE * rows.schema.scaling.typical_spread)
+    check(base)
+    model = train(resolve(base, rows), rows)
+    return replace(model, network=model.network.to(model.network.like.float()))
+
+
+def _principal(panel: Panel, generator: Generator) -> Network:
+    """Return the linear autoencoder of the groups' centres, for a user who asks for weights."""
+    centres = panel.view.undone(panel.filler.centres)
+    axes, mean = Axes.of(centres - centres.mean(0), generator, 8).axes, centres.mean(0)
+    return Network([layer_of(axes, -mean @ axes, "linear"), layer_of(axes.T, mean, "linear")], 1)

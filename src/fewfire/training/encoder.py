@@ -1,5 +1,6 @@
 """Training an autoencoder, or a stack: each on the codes of the last, then all as a whole."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,7 @@ from fewfire.settings import AutoencoderSettings, DenoisingSettings, StackSettin
 from fewfire.solvers.checkpoint import Checkpoint
 from fewfire.training.checking import check
 from fewfire.training.identity import checkpoint_for
-from fewfire.training.resolve import child, draw_seed, planned, randomness, resolve
+from fewfire.training.resolve import child, draw_seed, planned, randomness, resolve, skew_borne
 from fewfire.training.train import Keep, train
 
 FINE_TUNING_RATE = 2e-3
@@ -28,13 +29,13 @@ def fit(s: Encoding, X: Any, checkpoint: PathLike | None = None, keep: Keep = id
     return fit_encoder(s, X, rows, checkpoint_for(checkpoint, s, rows), keep)
 
 
-def first_rows(s: Encoding, X: Any) -> Dataset:
+def first_rows(s: Encoding, X: Any, most_skew: float | None = None) -> Dataset:
     """Check every layer's settings, and return the rows as the first layer sees them."""
     settings.check(s)
     layers = _layers(s) if isinstance(s, StackSettings) else [s]
     for layer in layers:
         check(layer)
-    return Schema.infer(X, layers[0]).rows(X)
+    return Schema.infer(X, layers[0], most_skew=most_skew or skew_borne(layers[0])).rows(X)
 
 
 def fit_encoder(
@@ -54,7 +55,9 @@ def fit_encoder(
     for number, layer in enumerate([child(it, s, draw_seed(random)) for it in _layers(s)], 1):
         if done:
             codes = done[-1].encode(codes)
-            own = first_rows(layer, codes)
+            # Neither a warp nor a floor could be folded into the weights.
+            own = first_rows(layer, codes, math.inf)
+            own.schema.scaling.floor[:] = -math.inf
         place = checkpoint and checkpoint.part(f"layer{number}")
         model = fit_encoder(
             layer, codes, own, place, lambda m: keep(_unrolled(s, [*done, m])), learns

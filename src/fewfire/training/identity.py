@@ -35,7 +35,10 @@ def _identity(value: Any, prefix: str = "") -> dict[str, str]:
     items: dict[Any, Any]
     if isinstance(value, Model):
         scaling = value.schema.scaling
-        tensors = [*map(as_tensor, (scaling.offset, scaling.spread)), *value.network.parameters]
+        tensors = [
+            *map(as_tensor, (scaling.offset, scaling.spread, scaling.knee)),
+            *value.network.parameters,
+        ]
         return {prefix: f"a frozen model with checksum {checksum(tensors):08x}"}
     if isinstance(value, settings.RunSettings):
         items = settings.parameters(value)
@@ -44,9 +47,8 @@ def _identity(value: Any, prefix: str = "") -> dict[str, str]:
     ):
         items = dict(enumerate(value))
     else:
-        return {
-            prefix: "a RandomState" if isinstance(value, np.random.RandomState) else repr(value)
-        }
+        is_state = isinstance(value, np.random.RandomState)
+        return {prefix: "a RandomState" if is_state else repr(np.asarray(value).tolist())}
     flat: dict[str, str] = {}
     for name, item in items.items():
         if name not in ("verbose", "device"):

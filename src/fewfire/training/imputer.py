@@ -12,7 +12,7 @@ from fewfire.model.imputer import frequencies
 from fewfire.model.model import Model
 from fewfire.settings import ImputerSettings, chosen
 from fewfire.training.checking import check, require_targets_in_range
-from fewfire.training.resolve import designed, planned, template
+from fewfire.training.resolve import MOST_SKEW, designed, planned, template
 from fewfire.training.train import Keep, train
 
 STEPS, BATCH, RATE, DROPOUT = 450, 1024, 1.4e-2, 0.05
@@ -23,7 +23,7 @@ def fit(s: ImputerSettings, X: Any, keep: Keep = id) -> Model:
     if base.sparsity or base.tied or base.solver == "lbfgs":
         raise FewfireError("The imputer cannot be used with sparsity, tied or solver='lbfgs'.")
     check(base := replace(base, noise="masking"))
-    rows = Schema.infer(X, base, by_column=True).rows(X)
+    rows = Schema.infer(X, base, most_skew=MOST_SKEW).rows(X)
     require_targets_in_range(base, rows.schema.scaling)
     if not (counts := measure(rows.matrix).count).all():
         raise FewfireError(

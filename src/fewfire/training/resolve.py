@@ -32,6 +32,8 @@ from fewfire.solvers import SOLVERS, lbfgs, minibatch
 from fewfire.spec import TARGETED, Spec, activation, hidden, is_dictionary
 from fewfire.training.checking import require_targets_in_range
 
+#: Where errors are judged by ratios as much as by sums, a column more skewed than this is warped.
+MOST_SKEW = 0.75
 MAX_WEIGHTS = 4_000_000_000
 #: A default fit evaluates the network about this many times for each row.
 TYPICAL_PASSES = 50
@@ -41,6 +43,14 @@ def resolve(s: AutoencoderSettings, rows: Dataset) -> Spec:
     """Decide everything about an autoencoder and its training."""
     require_targets_in_range(s, rows.schema.scaling)
     return planned(designed(s, rows.schema, rows.count() or 0), s, rows)
+
+
+def skew_borne(s: AutoencoderSettings) -> float:
+    """Return how skewed a column may be and stay unwarped.
+
+    A plain autoencoder is there to make the squared error small, which a warp would work against.
+    """
+    return 2.0 if s.noise or s.sparsity else math.inf
 
 
 def designed(s: AutoencoderSettings, schema: Schema, n_rows: int) -> Spec:
@@ -175,12 +185,6 @@ def _output(s: AutoencoderSettings, scaling: Scaling, range_is_final: bool) -> s
     return str(unless_auto(s.output, "sigmoid" if squashes else "linear"))
 
 
-def _typical_spread(scaling: Scaling) -> float:
-    if scaling.category_sizes and not scaling.variance:
-        return 0.5
-    return math.sqrt(scaling.variance / scaling.n_numbers)
-
-
 def _weight_decay(s: AutoencoderSettings, scaling: Scaling) -> float:
     """A penalty on mean activations only shapes the features if the weights are kept small."""
     wanted = min(6e-5 * scaling.variance, 3e-3) if s.sparsity in TARGETED else 0
@@ -191,12 +195,12 @@ def _sparsity_weight(s: AutoencoderSettings, scaling: Scaling) -> float:
     """The squared penalty's default has KL's curvature at the target; L1's is a soft threshold."""
     p, width = s.sparsity_target, scaling.width
     share = 0.04 * math.sqrt(width) if is_dictionary(s, width) else 0.07
-    defaults = {"kl": 3, "squared": 1.5 / (p * (1 - p)), "l1": share * _typical_spread(scaling)}
+    defaults = {"kl": 3, "squared": 1.5 / (p * (1 - p)), "l1": share * scaling.typical_spread}
     return float(unless_auto(s.sparsity_weight, defaults.get(s.sparsity or "", 0)))
 
 
 def _noise_level(s: AutoencoderSettings, scaling: Scaling) -> float:
     if s.noise is None:
         return 0.0
-    default = 0.25 if NOISES[s.noise].level_is_share else min(_typical_spread(scaling), 0.5)
+    default = 0.25 if NOISES[s.noise].level_is_share else min(scaling.typical_spread, 0.5)
     return float(unless_auto(s.noise_level, default))

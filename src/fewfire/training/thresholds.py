@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 
 from fewfire.data.rows import Source
@@ -44,7 +45,15 @@ def steadied(
     travel = spec.learning_rate * math.ceil(n_rows / spec.batch_size)
     pull, trust = 1 - math.exp(-travel / THRESHOLD_MEMORY), min(1, n_rows / TELLING_ROWS)
     old = {i: float(start.network.layers[i].fields()["thresholds"].mean()) for i in after}
-    return {i: old[i] + pull * (before[i] - old[i]) + trust * (after[i] - before[i]) for i in after}
+    least = 0.1 * math.sqrt(start.schema.scaling.variance)
+
+    def moved(i: int) -> float:
+        # A batch of outsize rows, or of gaps, must not take the cut with it.
+        most = max(abs(old[i]), least) / 2
+        drift, change = np.nan_to_num([before[i] - old[i], after[i] - before[i]]).clip(-most, most)
+        return float(old[i] + pull * drift + trust * change)
+
+    return {i: moved(i) for i in after}
 
 
 def _weakest_kept(objective: Objective, index: int, sample: Examples) -> float:
