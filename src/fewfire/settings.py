@@ -114,10 +114,10 @@ class AutoencoderSettings(TableSettings):
     )
     scale: str | None = setting(
         "auto",
-        one_of("auto", "minmax", "standard", None),
-        "How to scale the columns. auto leaves data within [0, 1] alone, divides integer pixels by "
-        "their type's maximum, gives a wide dictionary's input one centre and one factor, and "
-        "otherwise scales each column.",
+        one_of("auto", "minmax", "standard", "robust", None),
+        "How to scale the columns. auto gives pixels one range, a wide dictionary's input one "
+        "centre and one factor, and other columns a robust centre and spread each. robust also "
+        "warps the skewed ones.",
     )
     solver: str = setting(
         "auto",

@@ -26,7 +26,7 @@ X, Y = load_digits().data * 3 - 1, load_digits().target
 SHARED = {"random_state": 0, "device": "cpu"}
 JOBS = {
     "lbfgs": ff.SparseAutoencoder(hidden=16, weight_decay=0.01, tol=1e-5, **SHARED),
-    "soap": ff.Autoencoder(hidden=8, activation="linear", solver="soap", max_iter=30, **SHARED),
+    "soap": ff.Autoencoder(hidden=8, activation="linear", solver="soap", max_iter=70, **SHARED),
     "topk": ff.SparseAutoencoder(hidden=128, k=8, sparsity="jumprelu", max_iter=20, **SHARED),
     "stack": ff.StackedAutoencoder(
         [ff.DenoisingAutoencoder(max_iter=2, early_stopping=True)], max_iter=2, **SHARED

@@ -13,7 +13,7 @@ FENCE = 4
 #: The kurtosis from which both tails count as heavy; a normal column has 3.
 HEAVY = 8
 #: The rare values of a column that hardly varies are put no farther out than this many spreads.
-RARE_REACH = 4
+RARE_REACH = 16
 
 
 class Shape(NamedTuple):
@@ -50,7 +50,8 @@ def shape_of(sample: Array, most_skew: float) -> Shape:
         ordered = warped(ordered, pivot, knee)
     low, high = bulk(ordered)
     step = _typical_step(ordered)
-    reach = FENCE * np.maximum(high - low, step)
+    # The longer the tails already are, the farther they may go on.
+    reach = FENCE * np.maximum(high - low, step) * np.clip((high - low) / (8 * step + 1e-300), 1, 5)
     tame = np.where((ordered >= low - reach) & (ordered <= high + reach), ordered, np.nan)
     ends = np.fmin.reduce(tame), np.fmax.reduce(tame)
     return Shape(pivot, knee, *moments(tame)[:2], *ends, step, low - reach, high + reach)

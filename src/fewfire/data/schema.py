@@ -14,7 +14,7 @@ from fewfire.data.moments import Moments, has_gaps
 from fewfire.data.rows import Rows, Stream, own_rows
 from fewfire.data.scaling import Scaling, one_hot
 from fewfire.data.units import infer_scaling
-from fewfire.io.matrices import Array, Matrix, OnDisk, Tabular, is_on_disk
+from fewfire.io.matrices import Array, Matrix, OnDisk, Tabular, as_tensor, is_on_disk
 from fewfire.machine.ranks import Ranks
 from fewfire.network.feeds import Examples, fill_gaps
 from fewfire.settings import AutoencoderSettings
@@ -169,8 +169,8 @@ class StreamedDataset(Dataset):
                 # An objective that makes no allowance for gaps must not meet one.
                 fill = mean if has_gaps(window) and not scaling.has_gaps else None
                 if np.isfinite(scaling.floor).any():
-                    is_negative = (window[:, : scaling.n_numbers] < 0).any(0)
-                    scaling.floor[is_negative.cpu().numpy()] = -np.inf
+                    is_lower = window[:, : scaling.n_numbers].cpu() < as_tensor(scaling.floor)
+                    scaling.floor[is_lower.any(0).numpy()] = -np.inf
 
                 def prepare(rows: Tensor, fill: Tensor | None = fill) -> Examples:
                     inputs = tame(fill_gaps(encode(rows), fill))

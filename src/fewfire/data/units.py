@@ -43,7 +43,7 @@ def infer_scaling(
         if method:
             offset = zero + (0 if 0 <= low <= high / 2 else low)
             spread = (255 if 127 < high <= 255 and not offset[0] else high) - offset
-    elif s.scale == "auto" and not (is_wide or _is_bounded(s)):
+    elif s.scale == "robust" or (s.scale == "auto" and not (is_wide or _is_bounded(s))):
         method, (pivot, knee, tame, spread) = "standard", _by_column(m, sample, most_skew)
         offset = tame.mean
     else:
@@ -55,7 +55,9 @@ def infer_scaling(
             method, tame = "global", _by_row(m, sample)
         offset, spread = plain_units(method, tame)
     # Other tools hold dictionaries as bare layers, with nothing after them.
-    has_floor = (m.low >= 0) & (not is_wide and s.sparsity != "l1")
+    # A least value that many cells have is a zero that was shifted.
+    is_piled = ((sample == m.low).sum(0) >= max(0.1 * len(sample), 10)) & (m.high > m.low)
+    has_floor = ((m.low >= 0) | is_piled) & (not is_wide and s.sparsity != "l1")
     whole = ((sample % 1 == 0) | np.isnan(sample)).all(0) & (m.low % 1 == 0) & (m.high % 1 == 0)
     scaling = Scaling(
         method,
@@ -63,7 +65,7 @@ def infer_scaling(
         np.where(spread > 0, spread, 1.0),
         pivot,
         knee,
-        np.where(has_floor, 0, -np.inf),
+        np.where(has_floor, m.low.clip(max=0), -np.inf),
         whole.astype(float),
         [len(share) for share in shares],
         zero,
@@ -100,7 +102,7 @@ def rescaled(old: Scaling, m: Moments, shares: list[Array]) -> Scaling:
         plain_units(old.method, m) if old.method != "pixels" else (old.offset, old.spread)
     )
     if old.method == "standard":
-        spread = np.maximum(spread, (m.high - m.low) / (2 * robust.RARE_REACH))
+        spread = np.maximum(spread, (m.high - m.low) / robust.RARE_REACH)
     return described(
         replace(old, offset=offset, spread=np.where(spread > 0, spread, 1.0)), m, shares
     )

@@ -47,13 +47,17 @@ class Detector(Model):
         matrix, learnt = matrix.astype(np.float64), np.array(self.schema.layout.learnt)
         places, odd = np.full((len(matrix), MOST_CULPRITS), -1), np.arange(len(matrix))
         for turn in range(MOST_CULPRITS):
-            places[odd, turn] = blame.argmax(1)
-            matrix[odd] = np.where(learnt == places[odd, turn, None], np.nan, matrix[odd])
-            blame = self.blame(matrix[odd]) if turn < MOST_CULPRITS - 1 else blame[:0]
-            is_odd = np.flatnonzero(blame.sum(1) > -self.threshold)
+            # Of the few most blamed, the one whose absence helps most.
+            suspects = np.argsort(-blame, 1)[:, :MOST_CULPRITS].T
+            trials = np.where(learnt == suspects[:, :, None], np.nan, matrix[odd])
+            blames = np.stack([self.blame(rows) for rows in trials])
+            is_idle = np.take_along_axis(blame, suspects.T, 1).T == 0
+            best, each = np.where(is_idle, np.inf, blames.sum(2)).argmin(0), np.arange(len(odd))
+            places[odd, turn], matrix[odd] = suspects[best, each], trials[best, each]
+            is_odd = blames[best, each].sum(1) > -self.threshold
             if not len(odd := odd[is_odd]):
                 break
-            blame = blame[is_odd]
+            blame = blames[best, each][is_odd]
         return places
 
     @property

@@ -22,8 +22,8 @@ from fewfire.solvers.updates import Adam, Sgd, Soap
 from fewfire.spec import Spec
 
 SAMPLE_ROWS = 1024
-#: An objective this many times the first step's counts as divergence.
-BLOW_UP = 10
+#: An objective this many times the best stretch's counts as divergence.
+BLOW_UP = 4
 MAX_RECOVERIES = 12
 #: A run with no known end cannot decay its rate, so it settles for this share of the peak.
 UNENDING_RATE = 0.5
@@ -43,6 +43,8 @@ class MinibatchState:
     position: int = 0
     step: int = 0
     first_value: float | None = None
+    #: The lowest mean objective of a recent stretch.
+    best_value: float = math.inf
     n_recoveries: int = 0
 
 
@@ -233,19 +235,32 @@ class Minibatch(Solver):
         self._values.zero_()
         value = sum(values[:-1]) / max(n_steps, 1)
         weights = float(torch.stack([p.sum() for p in self.network.parameters]).sum())
-        limit = BLOW_UP * (state.first_value + self.spec.widths[-1])
-        # A few wild rows can spoil a stretch's mean without any harm to the network.
+        best = min(state.best_value, state.first_value)
         is_sound = math.isfinite(weights + value) and (
-            value <= limit or self._evaluate_sample().objective <= limit
+            value <= self._limit(best) or not self._is_far_worse_than(state.safe)
         )
         if is_sound:
-            state.safe = before
+            # A stretch that is on its way up is no place to go back to.
+            state.safe = before if value <= 1.5 * best else state.safe
+            state.best_value = min(1.05 * best, value)
         else:
             self._recover()
             values = (n_steps * self._evaluate_sample().values).tolist()
         self._tend(is_sound)
         state.position += n_steps
         state.epoch_values = [a + b for a, b in zip(state.epoch_values, values, strict=True)]
+
+    def _limit(self, value: float) -> float:
+        """A fit that is nearly exact swings by large factors, harmlessly."""
+        return float(BLOW_UP * value + self.state.first_value / 4 + 1e-3 * self.spec.widths[-1])
+
+    def _is_far_worse_than(self, earlier: list[Tensor]) -> bool:
+        """Hard or wild rows can spoil a stretch's mean without any harm to the network."""
+        values = []
+        for tensors in earlier, self._snapshot():
+            torch._foreach_copy_(self.objective.tensors(), tensors)
+            values.append(float(self._evaluate_sample().objective))
+        return not values[1] <= self._limit(values[0])
 
     def _tend(self, is_sound: bool) -> None:
         """Look after the network between stretches."""

@@ -65,7 +65,7 @@ def _require_same_shape(s: AutoencoderSettings, start: Model) -> None:
         "tied": (bool(s.tied), spec.tied),
         "sparsity": (s.sparsity if selects else "auto", spec.sparsity),
         "k": (s.k if selects else "auto", spec.k),
-        "scale": (s.scale, start.schema.scaling.method),
+        "scale": ("standard" if s.scale == "robust" else s.scale, start.schema.scaling.method),
         **{
             n: (listed(getattr(s, n)), listed(trained_with[n]))
             for n in ("ignore", "categorical", "numeric", "missing", "default_missing")
@@ -89,10 +89,10 @@ def _informed(s: AutoencoderSettings, model: Model, matrix: Matrix) -> tuple[Mod
     if learns and seen and seen.n_rows < SETTLED_ROWS:
         model = _rescaled(s, model, seen, batch, matrix)
     scaling = model.schema.scaling
-    is_negative = learns & (batch.low[: scaling.n_numbers] < 0)
+    is_lower = learns & (batch.low[: scaling.n_numbers] < scaling.floor)
     scaling = replace(
         scaling,
-        floor=np.where(is_negative, -np.inf, scaling.floor),
+        floor=np.where(is_lower, -np.inf, scaling.floor),
         has_gaps=scaling.has_gaps or bool(batch.gaps.any()),
         has_wild=False,
     )

@@ -182,7 +182,13 @@ class Panel:
                 for it, half in zip(self.networks, _halves(angles), strict=True)
             ]
             votes.append(errors[0] + errors[1])
-        return torch.cat([*votes, (cells.amax(-1, True) + 1.0).log()], -1), cells, guess
+        votes.append((cells.amax(-1, True) + 1.0).log())
+        # A cell beyond all that was seen makes those that it predicts look as wrong as itself.
+        low, high = self.view(
+            as_tensor(np.stack([self.scaling.low, self.scaling.high])).to(self.compass)
+        )
+        beyond = self.scaling.cell_errors(seen - seen.maximum(low).minimum(high))
+        return torch.cat(votes, -1), cells * (torch.where(is_known, beyond, 0.0) * 4.0 + 1.0), guess
 
 
 def _weights(angles: Tensor) -> list[Tensor]:

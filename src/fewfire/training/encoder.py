@@ -15,6 +15,7 @@ from fewfire.network.network import Network
 from fewfire.settings import AutoencoderSettings, DenoisingSettings, StackSettings
 from fewfire.solvers.checkpoint import Checkpoint
 from fewfire.training.checking import check
+from fewfire.training.guarding import train_guarded
 from fewfire.training.identity import checkpoint_for
 from fewfire.training.resolve import child, draw_seed, planned, randomness, resolve, skew_borne
 from fewfire.training.train import Keep, train
@@ -49,8 +50,9 @@ def fit_encoder(
     """Train a stack, or one autoencoder. Unless it ``learns``, it keeps its random weights."""
     if isinstance(s, AutoencoderSettings):
         spec = resolve(s, rows)
-        spec = spec if learns else replace(spec, max_iter=0)
-        return train(spec, rows, checkpoint=checkpoint, keep=keep)
+        if learns:
+            return train_guarded(s, spec, rows, checkpoint, keep)
+        return train(replace(spec, max_iter=0), rows, checkpoint=checkpoint, keep=keep)
     random, done, codes, own = randomness(s.random_state), list[Model](), X, rows
     for number, layer in enumerate([child(it, s, draw_seed(random)) for it in _layers(s)], 1):
         if done:

@@ -48,9 +48,10 @@ def resolve(s: AutoencoderSettings, rows: Dataset) -> Spec:
 def skew_borne(s: AutoencoderSettings) -> float:
     """Return how skewed a column may be and stay unwarped.
 
-    A plain autoencoder is there to make the squared error small, which a warp would work against.
+    A plain or denoising autoencoder is there to make the squared error small in the columns' own
+    units, which a warp would work against.
     """
-    return 2.0 if s.noise or s.sparsity else math.inf
+    return MOST_SKEW if s.scale == "robust" else 2.0 if s.sparsity else math.inf
 
 
 def designed(s: AutoencoderSettings, schema: Schema, n_rows: int) -> Spec:
@@ -181,7 +182,7 @@ def _output(s: AutoencoderSettings, scaling: Scaling, range_is_final: bool) -> s
     bounded = scaling.within_unit_range and (range_is_final or scaling.method == "pixels")
     squashes = bounded and not is_dictionary(s, scaling.width) and activation(s) != "linear"
     # A sigmoid suits ink on a blank ground, but makes it hard to pass a photograph's greys through.
-    squashes = squashes and (not s.noise or bool(s.sparsity) or scaling.zeros > 0.25)
+    squashes = squashes and (bool(s.sparsity) or scaling.zeros > 0.25)
     return str(unless_auto(s.output, "sigmoid" if squashes else "linear"))
 
 

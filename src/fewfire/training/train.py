@@ -1,5 +1,6 @@
 """The one way from a spec and rows to a trained model."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -10,8 +11,8 @@ from torch import Generator
 
 from fewfire.data.rows import Rows, Source
 from fewfire.data.schema import Dataset
-from fewfire.errors import FewfireError
-from fewfire.io.matrices import as_tensor
+from fewfire.errors import FewfireError, FewfireWarning
+from fewfire.io.matrices import Array, as_tensor
 from fewfire.machine import hardware
 from fewfire.machine.ranks import Ranks
 from fewfire.model.file import MODELS
@@ -20,6 +21,7 @@ from fewfire.network import initial
 from fewfire.network.feeds import Examples
 from fewfire.network.network import Network
 from fewfire.network.objective import Objective
+from fewfire.network.sparse.code import dense
 from fewfire.solvers import SOLVERS
 from fewfire.solvers.checkpoint import Checkpoint
 from fewfire.solvers.loop import Loop, Stopping
@@ -59,9 +61,9 @@ def train(
         n_rows, stopping = rows.count(), None
         if spec.early_stopping:
             assert isinstance(source, Rows)
-            source, held_out = _split(source, spec.seed)
+            source, unseen = _split(source, spec.seed)
             n_rows = ranks.count(len(source))
-            stopping = Stopping(10, spec.stopping_tol or 0, lambda: solver.loss_on(held_out))
+            stopping = Stopping(10, spec.stopping_tol or 0, lambda: solver.loss_on(unseen))
         elif spec.stopping_tol is not None:
             stopping = Stopping(5, spec.stopping_tol)
         solver = SOLVERS[spec.solver](objective, source, n_rows, spec)
@@ -89,7 +91,22 @@ def train(
         except (KeyboardInterrupt, SystemExit):
             result()
             raise
+        _warn_if_dead(objective, source)
         return result()
+
+
+def _warn_if_dead(objective: Objective, source: Source) -> None:
+    network, rows = objective.network, objective.feed(source.sample(64), None).inputs
+    if len(network.layers) == 1 or len(rows) < 8 or bool((rows == rows[0]).all()):
+        return
+    code = dense(network.run(rows, 0, network.depth))
+    if (code - code[0]).abs().max() < 1e-6:
+        warnings.warn(
+            "All the code's units died: every row gets the same code. Lower learning_rate, "
+            "sparsity_weight or weight_decay.",
+            FewfireWarning,
+            stacklevel=2,
+        )
 
 
 def _generator(spec: Spec) -> Generator:
@@ -118,5 +135,11 @@ def _split(rows: Rows, seed: int) -> tuple[Rows, Rows]:
     """Return the rows to train on, and those held out."""
     if Ranks.join().count(len(rows) > 1) == 0:
         raise FewfireError("Holding rows out needs at least 2 rows, but there is 1 sample.")
-    order, count = np.random.default_rng(seed).permutation(len(rows)), n_held_out(len(rows))
-    return rows.subset(np.sort(order[count:])), rows.subset(np.sort(order[:count]))
+    seen, unseen = map(rows.subset, held_out(len(rows), seed))
+    return seen, unseen
+
+
+def held_out(n_rows: int, seed: int) -> tuple[Array, Array]:
+    """Return the numbers of the rows to train on, and of the others."""
+    order, count = np.random.default_rng(seed).permutation(n_rows), n_held_out(n_rows)
+    return np.sort(order[count:]), np.sort(order[:count])

@@ -1,0 +1,96 @@
+"""Training an autoencoder so that it does well on new rows, where its length is left open.
+
+With few rows for its weights, a trial on most of them shows when it starts to learn them by heart.
+A plain autoencoder that ends behind PCA gives way to it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from fewfire.data.schema import Dataset
+from fewfire.machine.ranks import Ranks
+from fewfire.model.model import Model
+from fewfire.network.sparse.code import dense
+from fewfire.settings import AutoencoderSettings, chosen, unless_auto
+from fewfire.solvers.checkpoint import Checkpoint
+from fewfire.spec import Spec
+from fewfire.training.principal import MOST_VALUES, can_be_pca, principal
+from fewfire.training.resolve import planned
+from fewfire.training.train import Keep, held_out, train
+
+#: With more rows than this for each input and each hidden unit, overfitting costs under 1%.
+AMPLE_ROWS = 20
+#: Fewer rows than this have none to spare.
+FEWEST_ROWS = 50
+#: If the held-out loss is this many times the training loss, a denoiser's weights are decayed as a
+#: normal prior on them would have it: by DECAY times a row's loss, over the number of rows.
+OVERFIT, DECAY = 1.15, 0.4
+
+
+def train_guarded(
+    s: AutoencoderSettings, spec: Spec, rows: Dataset, checkpoint: Checkpoint | None, keep: Keep
+) -> Model:
+    n_rows = rows.count() or 0
+    linear = replace(spec, output="linear", activation=unless_auto(s.activation, "linear"))
+    has_rival = can_be_pca(spec, rows) and s.output in ("auto", "linear") and s.solver == "auto"
+
+    def run(spec: Spec, place: Checkpoint | None = checkpoint, start: Model | None = None) -> Model:
+        return train(spec, rows, start=start, checkpoint=place, keep=keep)
+
+    def as_pca(is_settled: bool = True, place: Checkpoint | None = None) -> Model:
+        plan = planned(linear, chosen(s, solver="lbfgs"), rows) if is_settled else linear
+        return run(
+            replace(plan, max_iter=1) if is_settled else plan, place, principal(linear, rows)
+        )
+
+    is_straight = spec.output == "linear" and len(spec.hidden) == 1
+    if has_rival and is_straight and not rows.schema.scaling.has_gaps:
+        # With one linear layer as the decoder, nothing can do better.
+        return as_pca(n_rows * spec.widths[0] <= MOST_VALUES and s.max_iter == "auto", checkpoint)
+    if spec.sparsity or s.max_iter != "auto" or spec.stopping_tol is not None:
+        return run(spec)
+    is_few = FEWEST_ROWS <= n_rows < AMPLE_ROWS * (spec.widths[0] + sum(spec.hidden))
+    if not (is_few and rows.is_in_memory and Ranks.join().size == 1):
+        model = run(spec)
+        judged = rows.subset(np.arange(0, rows.matrix.shape[0], n_rows // 4096 + 1))
+        is_behind = has_rival and _is_behind(model, principal(linear, rows), judged)
+        return as_pca() if is_behind else model
+    watched = replace(spec, early_stopping=True, stopping_tol=1e-4)
+    trial = run(watched, checkpoint and checkpoint.part("trial"))
+    seen, unseen = map(rows.subset, held_out(n_rows, trial.spec.seed))
+    if has_rival and _is_behind(trial, principal(linear, seen), unseen):
+        return as_pca()
+    return run(again) if (again := _informed(s, spec, trial, n_rows)) else trial
+
+
+def _informed(s: AutoencoderSettings, spec: Spec, trial: Model, n_rows: int) -> Spec | None:
+    """Return how to train on all rows, or None if the trial had nearly its full length."""
+    best = int(np.argmin(trial.history["validation"]))
+    lost, learnt = (trial.history[name][best] for name in ("validation", "loss"))
+    may_decay = spec.noise and spec.output == "linear" and s.weight_decay == "auto"
+    if may_decay and lost > OVERFIT * learnt:
+        length = min(2 * best + 2, spec.max_iter)
+        return replace(spec, weight_decay=DECAY * lost / n_rows, max_iter=length)
+    return replace(spec, max_iter=best + 1) if best < 0.7 * spec.max_iter else None
+
+
+def _is_behind(model: Model, rival: Model, rows: Dataset) -> bool:
+    """Whether a model's squared error is the greater, as its user would get it."""
+
+    def error(model: Model) -> torch.Tensor:
+        job, scaling = model.inference_on(rows.matrix), model.schema.scaling
+        like = job.network.like
+        encode, decode, tame = scaling.encoder(like), scaling.decoder(like), scaling.tamer(like)
+
+        def squares(rows: torch.Tensor) -> torch.Tensor:
+            output = model.loss.predict(dense(job.network.run(job.filled(rows := tame(rows)))))
+            return (encode(decode(output)) - rows).square_().nansum().cpu()
+
+        return Ranks.join().total([torch.stack(list(job.each(squares))).sum()])[0]
+
+    # PCA has the mean in each gap, and can only seem better where both are nearly exact.
+    scaling = model.schema.scaling
+    slack = 1e-3 * scaling.variance * rows.matrix.shape[0] * scaling.has_gaps
+    return bool(error(model) > error(rival) + slack)

@@ -1,0 +1,87 @@
+"""What the defaults promise on rows that a model has not seen."""
+
+import warnings
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.decomposition import PCA
+from sklearn.preprocessing import scale
+
+import fewfire as ff
+
+
+def mse(a, b):
+    return np.mean((a - b) ** 2)
+
+
+def low_rank(n, width):
+    rng = np.random.default_rng(0)
+    signal = rng.normal(size=(n, 20)) * np.arange(1, 21) ** -0.5 @ rng.normal(size=(20, width))
+    return scale(signal + 0.5 * rng.normal(size=(n, width)))
+
+
+SETS = {
+    "wide": lambda: low_rank(600, 390),
+    "skewed": lambda: scale(load_breast_cancer().data),
+    "ink": lambda: load_digits().data,
+    "greys": lambda: (low_rank(600, 100) / 6 + 0.5).clip(0, 1),
+}
+
+
+def against_pca(X, hidden, n=300):
+    X = np.random.default_rng(0).permutation(X)
+    model, pca = ff.Autoencoder(hidden=hidden, random_state=0), PCA(np.ravel(hidden)[-1]).fit(X[:n])
+    new = X[n:]
+    theirs = mse(pca.inverse_transform(pca.transform(new)), new)
+    return mse(model.fit(X[:n]).reconstruct(new), new) / theirs
+
+
+@pytest.mark.parametrize("hidden", [2, 16, (24, 6)], ids=str)
+@pytest.mark.parametrize("name", SETS)
+def test_a_plain_autoencoder_is_never_behind_pca(name, hidden):
+    assert against_pca(SETS[name](), hidden) < 1.05
+
+
+def test_it_is_ahead_where_the_data_is_curved():
+    assert against_pca(load_digits().data, 8, 1200) < 0.9
+    assert against_pca(load_digits().data, (64, 2), 1200) < 0.85
+
+
+def test_a_denoiser_does_not_learn_few_wide_rows_by_heart():
+    rng = np.random.default_rng(0)
+    rates = np.exp(rng.normal(size=(400, 6)) @ rng.normal(size=(6, 400)) * 0.25)
+    X, new = np.split(scale(rng.poisson(rates)), [200])
+    noisy = new + 0.5 * X.std(0) * rng.normal(size=new.shape)
+    guarded, blind = (
+        mse(ff.DenoisingAutoencoder(max_iter=it, random_state=0).fit(X).reconstruct(noisy), new)
+        for it in ("auto", 200)
+    )
+    assert guarded < 0.98 * blind
+
+
+def test_a_run_that_blows_up_late_is_recovered(digits, monkeypatch):
+    from fewfire.solvers.minibatch import Minibatch
+
+    usual = Minibatch._scheduled_rate
+    monkeypatch.setattr(
+        Minibatch,
+        "_scheduled_rate",
+        lambda it: usual(it) * (400 if it.state.step // 20 == 12 else 1),
+    )
+    model = ff.Autoencoder(hidden=48, output="linear", solver="adam", max_iter=20, random_state=0)
+    with pytest.warns(RuntimeWarning, match="diverged"):
+        assert model.fit(digits).score(digits) > 0.85
+
+
+def test_a_stream_that_gets_harder_is_no_divergence(monkeypatch):
+    monkeypatch.setattr("fewfire.data.rows.WINDOW_VALUES", 40_000)
+    X = low_rank(2000, 20)
+    with warnings.catch_warnings(action="error"):
+        ff.Autoencoder(batch_size=32, random_state=0).fit_stream([X, X, 8 * X, 8 * X])
+
+
+def test_a_fit_whose_units_all_died_says_so(digits):
+    model = ff.SparseAutoencoder(sparsity="l1", sparsity_weight=1e3, hidden=8, max_iter=30)
+    with pytest.warns(ff.FewfireWarning, match="units died"):
+        model.set_params(random_state=0).fit(digits)
