@@ -252,9 +252,9 @@ class Columns(Layout):
                     if column.kind == "number" and table.dialect.separator
                     else column.spelling
                 )
-                changes[place] = Change(
-                    where, self._values(place, matrix[where, span]), spelling, gaps is not None
-                )
+                values = self._values(place, matrix[where, span])
+                values = values / 100 if table.holds_shares(place, spelling) else values
+                changes[place] = Change(where, values, spelling, gaps is not None)
         result = table.changed(changes)
         return result if isinstance(X, Table) else result.to_numpy()
 

@@ -26,7 +26,7 @@ SAMPLE = 20_000
 
 _ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid)$|^(?i:id)[\W_]|[a-z]I[Dd]$")
 _COUNTER_NAME = re.compile(r"(?i)(^|[\W_])(no\.?|nr|number|key)$|^(index|row|unnamed: 0|)$")
-_PHONE_NAME = re.compile(r"(?i)phone|mobile|(^|[\W_])(tel|fax)($|[\W_])")
+_PHONE_NAME = re.compile(r"(?i)(phone|mobile|(^|[\W_])(tel|fax))[\W_]*(n(o|r|um\w*)\.?|\d)?$")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     r"(?i)(?:\d{1,4}[-/.:]\d{1,2}[-/.:]\d{1,4}|\d{1,2}:\d\d|\d{4}-\d\d"
@@ -116,7 +116,13 @@ def _is_id(name: Any, values: Array) -> bool:
     if not (values[:10] % 1 == 0).all() or (values % 1 == 0).mean() < 0.99:
         return False
     name = name if isinstance(name, str) else "0"
-    if _ID_NAME.search(name) or (_PHONE_NAME.search(name) and np.quantile(values, 0.05) >= 1e6):
+    # A flag such as hasID, or a score such as ID_score, names nothing.
+    is_varied = len(np.unique(values)) > min(
+        10 if name[:2].lower() == "id" else 2, len(values) // 2
+    )
+    if (_ID_NAME.search(name) and (is_varied or name.lower() == "id")) or (
+        _PHONE_NAME.search(name) and np.quantile(values, 0.05) >= 1e6
+    ):
         return True
     if len(values) < 20:
         return False

@@ -1,5 +1,6 @@
 """A command's flags and paths: sorting them, and refusing those that would do harm."""
 
+import os
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,6 +9,7 @@ from fewfire.errors import FewfireError
 from fewfire.interchange import read_model
 from fewfire.io import reading
 from fewfire.io.atomic import PathLike
+from fewfire.io.formats import suffix_of
 from fewfire.model.model import Model
 from fewfire.settings import ReadOptions, check, listed
 
@@ -32,6 +34,9 @@ def read_options(flags: Flags) -> ReadOptions:
 def require_distinct(output: PathLike, *inputs: PathLike | None) -> None:
     for given in filter(None, inputs):
         files = [Path(given), *reading.files_at(given)]
+        is_inside = Path(os.path.realpath(output)).is_relative_to(os.path.realpath(given))
+        if is_inside and Path(given).is_dir() and suffix_of(output) in map(suffix_of, files[1:]):
+            raise FewfireError(f"{output} would become a part of {given}. Choose another -o.")
         if Path(output).exists() and any(file.exists() and file.samefile(output) for file in files):
             raise FewfireError(
                 f"{output} is an input, and would be overwritten. Choose another -o."

@@ -26,6 +26,9 @@ Work = Callable[[Any], Any]
 class Content:
     """An array, shards or pictures. `TableContent` is the same for a table."""
 
+    #: Whether no row of the file was left out for being empty.
+    is_whole = True
+
     def __init__(self, path: PathLike, options: ReadOptions, model: Model | None) -> None:
         self.names = reading.pictures_at(path)
         if self.names and model and (shape := images.picture_shape(model)):

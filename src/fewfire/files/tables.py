@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -31,7 +32,7 @@ MEMORY_SHARE = 0.2
 
 class TableContent(Content):
     def __init__(self, path: PathLike, options: ReadOptions, model: Model | None) -> None:
-        self.file = TableFile(reading.tables_at(path), options)
+        self.file = TableFile(reading.tables_at(path), options, Path(path))
         if model and (layout := model.schema.layout).has_names:
             self.file.expected = [layout.columns[place].name for place in set(layout.learnt)]
         self._sample: tuple[Table, Array, int] | None = None
@@ -41,6 +42,7 @@ class TableContent(Content):
             room = Ranks.join().from_leader(torch.tensor(memory.free_bytes(hardware.CPU)))
             table, _, n_rows = self._sample = self.file.sample(MEMORY_SHARE * int(room))
             self._tell(n_rows, table)
+            self.is_whole = not any("empty row" in note for note in self.file.notes)
             if len(table) < n_rows:
                 say(f"That is more than memory holds, so {len(table):,} rows were taken at random.")
         table, numbers, n_rows = self._sample

@@ -131,7 +131,10 @@ def _labelled(content: Content, source: str, options: ReadOptions, flags: Flags)
 
     rows, numbers, n_rows = content.sample()
     if Path(source).is_file() and not (isinstance(rows, Tabular) and source in rows.labels):
-        table, place = read_labels(Path(source), n_rows, options.encoding)[numbers], 0
+        table, place = (
+            read_labels(Path(source), n_rows, options.encoding, content.is_whole)[numbers],
+            0,
+        )
     elif isinstance(rows, Tabular):
         table = as_table(rows)
         (place,) = positions(table, [source], "--labels")

@@ -3,6 +3,7 @@
 import csv
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,11 @@ from fewfire.io.tables.workbook import read_workbook
 from fewfire.settings import ReadOptions
 
 
-def read_labels(path: Path, n_rows: int, encoding: str | None) -> Table:
-    """Return one column with a label for each of ``n_rows`` rows, or refuse: none may shift."""
+def read_labels(path: Path, n_rows: int, encoding: str | None, is_whole: bool = True) -> Table:
+    """Return one column with a label for each of ``n_rows`` rows, or refuse: none may shift.
+
+    Unless the data ``is_whole``, rows were left out of it, and a blank label may be one of theirs.
+    """
     if suffix_of(path) in TEXT_SUFFIXES:
         dialect = Dialect(",", types_gaps=True)
         with explained(path, csv.Error):
@@ -38,18 +42,31 @@ def read_labels(path: Path, n_rows: int, encoding: str | None) -> Table:
             len(record) > 1 or "\t" in record[0].strip() or ";" in record[0] for record in records
         ]
         cells = [",".join(record).strip() for record in records]
+        # pandas writes a blank label as "", where an editor leaves a line with nothing.
+        n_meant = len(cells) - len(list(takewhile(lambda line: not line.strip(), lines[::-1])))
         if several and all(several) and 2 * len(set(cells)) > len(cells):
             raise FewfireError(
                 f"{path} must hold one column of labels, but has lines like {cells[-1][:40]!r}."
             )
-        return Table.of([Text(pa.array(_matched(cells, n_rows, path), pa.string()))], None, dialect)
+        return Table.of(
+            [
+                Text(
+                    pa.array(
+                        _matched(cells, n_rows, path, n_meant if is_whole else len(cells)),
+                        pa.string(),
+                    )
+                )
+            ],
+            None,
+            dialect,
+        )
     if suffix_of(path) == ".xlsx":
         with explained(path):
             table = read_workbook(path, ReadOptions(header=False, skip_lines=0), [], [])
         used = [column.objects() for column in table.columns if column.is_filled().any()]
         if len(used) == 1:  # A sheet does not keep the blank cells at its end.
             return Table.of(
-                [cells_of(_matched(used[0], n_rows, path, pads=True))], None, table.dialect
+                [cells_of(_matched(used[0], n_rows, path, 0, pads=is_whole))], None, table.dialect
             )
     content = open_content(path, ReadOptions())
     table = (
@@ -73,8 +90,13 @@ def _as_column(content: Any) -> Table:
     return Table.of([cells_of(columns[:, 0].tolist())] * columns.shape[1], None, Dialect())
 
 
-def _matched(cells: list[Any], n_rows: int, path: Path, pads: bool = False) -> list[Any]:
-    """Return the labels less any header, which is judged by what it is, not by how many follow."""
+def _matched(
+    cells: list[Any], n_rows: int, path: Path, n_meant: int, pads: bool = False
+) -> list[Any]:
+    """Return the labels less any header, which is judged by what it is, not by how many follow.
+
+    Blank cells after the first ``n_meant`` may be dropped.
+    """
     n_used = max(
         (place for place, cell in enumerate(cells, 1) if cell not in ("", None)), default=0
     )
@@ -91,7 +113,12 @@ def _matched(cells: list[Any], n_rows: int, path: Path, pads: bool = False) -> l
             )
         is_word = False
     labels = cells[is_word:]
-    if n_used - is_word > n_rows or (len(labels) < n_rows and not pads):
+    if pads and first == 0 and len(labels) < n_rows:
+        raise FewfireError(
+            f"{path} has fewer labels than the data has rows, and the first, 0, may be the header "
+            "that pandas writes. Put a word above the labels."
+        )
+    if max(n_used, n_meant) - is_word > n_rows or (len(labels) < n_rows and not pads):
         raise FewfireError(f"{path} has {len(labels):,} labels, but the data has {n_rows:,} rows.")
     return (labels + [None] * n_rows)[:n_rows]
 

@@ -48,8 +48,9 @@ def read(path: PathLike, **options: Any) -> Any:
     from fewfire.io.tables.numbers import GAPS
 
     with explained(Path(path)):
-        frame = to_frame(content.whole(), GAPS if given.default_missing else ("",))
-    for note in content.notes:
+        frame = to_frame(table := content.whole(), GAPS if given.default_missing else ("",))
+    is_guess = not table.header and given.header is None
+    for note in content.notes + ["Found no header; header=False says so."] * is_guess:
         warnings.warn(f"{path}: {note}", FewfireWarning, stacklevel=2)
     return frame
 
@@ -102,7 +103,7 @@ def open_content(path: PathLike, options: ReadOptions) -> Any:
     if tables := tables_at(path):
         from fewfire.io.tables.source import TableFile
 
-        return TableFile(tables, options)
+        return TableFile(tables, options, Path(path))
     files, path = files_at(path), Path(path)
     if not path.is_file() and (len(files) != 1 or path.is_dir()):
         return _read_many(path, files, options)

@@ -101,6 +101,12 @@ class Cells:
         return next(found, "other")
 
     def objects(self) -> list[Any]:
+        if is_of_pandas(kind := self.array.type):  # Arrow knows only a period's ordinal.
+            values = kind.to_pandas_dtype().__from_arrow__(self.array)
+            return [
+                None if is_gap else str(it)
+                for it, is_gap in zip(values, values.isna(), strict=True)
+            ]
         return list(self.array.to_pylist())
 
     def sample(self, count: int) -> list[Any]:
@@ -189,7 +195,12 @@ class Cells:
             and not pa.types.is_floating(array.type)
         ):
             return Cells(pa.array(_spread(change), mask=~change.where))
-        elif pa.types.is_null(self.array.type):
+        elif pa.types.is_null(self.array.type) or (
+            self.form == "number"
+            and isinstance(values[0], str)
+            and not is_number(values[0])
+            and not self.is_filled().any()
+        ):
             new = pa.array(values.tolist())
             array = pa.nulls(len(self), new.type)
         else:
@@ -343,6 +354,10 @@ class Mixed(Cells):
 
     def as_arrow(self) -> Any:
         return pa.array(map(text_of, self.array), pa.string())
+
+
+def is_of_pandas(kind: Any) -> bool:
+    return isinstance(kind, pa.ExtensionType) and kind.extension_name.startswith("pandas.")
 
 
 def chained(*arrays: Any) -> Any:

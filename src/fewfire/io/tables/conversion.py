@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fewfire.io.tables.cells import Cells, Text
-from fewfire.io.tables.numbers import Spelling, plainly, spelt
+from fewfire.io.tables.numbers import Spelling, is_number, plainly, spelt
 from fewfire.io.tables.table import Table
 
 WHOLE, FLOAT, TEXT = pa.int64(), pa.float64(), pa.string()
@@ -68,7 +68,8 @@ def _exact(cells: Cells) -> Any:
 
 def _known(cells: Cells, gaps: Collection[str]) -> Any:
     words = cells.words()
-    return pc.if_else(pc.is_in(words, pa.array(["", *gaps])), None, words)
+    marks = [gap for gap in gaps if not is_number(gap)]  # A number such as −99 stays as it is.
+    return pc.if_else(pc.is_in(words, pa.array(["", *marks])), None, words)
 
 
 def typed(

@@ -16,7 +16,7 @@ from fewfire.errors import FewfireError
 from fewfire.io.tables.cells import Text
 from fewfire.io.tables.layout import HEAD_RECORDS, Record, find_layout, usual_width
 from fewfire.io.tables.numbers import is_number
-from fewfire.io.tables.records import TAIL_BYTES, Quotes, decoded
+from fewfire.io.tables.records import TAIL_BYTES, Quotes, are_rows, decoded
 from fewfire.io.tables.table import Dialect, Table
 from fewfire.settings import ReadOptions
 
@@ -90,13 +90,11 @@ def _head(text: str, separator: str) -> tuple[list[Record], list[int]]:
         except csv.Error:  # An endless cell.
             record = []
         # Quotes that span lines may be strays, which the body will deal with.
-        spanned = text[start : stream.tell()].splitlines()
-        if not record or (
-            len(spanned) > 1
-            and len({line.count(separator) for line in spanned if line}) == 1
-            and separator in spanned[0]
-            and (records or len(spanned) > 2)
-        ):
+        spanned = [line for line in text[start : stream.tell()].splitlines() if line]
+        may_be_rows = len(spanned) > (1 if records else 2) and separator in spanned[0]
+        # The first may be a header, whose words are over numbers.
+        lines_below, width = spanned[not records :], "".join(spanned[:1]).count(separator) + 1
+        if not record or (may_be_rows and are_rows(lines_below, separator, width)):
             stream.seek(start)
             record = next(lines()).rstrip("\r\n").split(separator)
         records.append(record)

@@ -15,7 +15,7 @@ from fewfire.io.tables.table import Table
 Passes = Callable[[], Iterator[Table]]
 
 _TOTAL = re.compile(
-    r"(?i)\W*((grand|sub|overall)\W?)?(total\w{0,2}|totaal|sum|summe|suma|gesamt|all)\b.{0,20}"
+    r"(?i)\W*((grand|sub|overall)\W?)?(total\w{0,2}|totaal|sum|summe|suma|gesamt|all|average|mean)\b.{0,20}"
 )
 _NOTE = re.compile(
     r"(?i)(sources?|notes?|data|exported|generated|copyright)\b.|[*#©†]|\(?\d\) |.*\w: \w"
@@ -43,9 +43,12 @@ def trimmed(passes: Passes, notes: list[str]) -> Iterator[Table]:
         held = held[-FOOTER_LINES:].joined([following])
     end = _end_of_data(held, notes)
     n_empty += int((~_rows_in_use(held[end:])).sum())
-    if _is_total(held, end - 1, passes, len(held) - end + 1):
-        end -= 1
-        notes.append(f"Left out the row of totals, {_as_line(held, end)!r}.")
+    for start in end - 2, end - 1:  # The totals may have their means below them.
+        if all(_is_total(held, i, passes, len(held) - start, i - start) for i in range(start, end)):
+            lines = [_as_line(held, i) for i in range(start, end)]
+            notes += [f"Left out the row of totals, {line!r}." for line in lines]
+            end = start
+            break
     last = own(held[:end])
     if n_empty:
         notes.append(f"Left out {n_empty:,} empty row(s).")
@@ -113,12 +116,16 @@ def _is_note(table: Table, index: int, used: Array) -> bool:
     is_marked = _NOTE.match(text) and not any(map(_NOTE.match, values))
     if len(cells) == 2:
         return bool(text.endswith(":") or (is_apart and is_marked))
-    is_longer = len(text.split()) > 1 + max(len(value.split()) for value in values)
+    # A name can have four words.
+    is_longer = len(text.split()) > max(4, 1 + max(len(value.split()) for value in values))
     return bool(is_apart or is_marked or is_longer or all(map(is_number, values)))
 
 
-def _is_total(table: Table, index: int, passes: Passes, n_from_end: int) -> bool:
-    """Whether a row is called a total, or has no name, and its numbers add up those above."""
+def _is_total(table: Table, index: int, passes: Passes, n_from_end: int, n_above: int) -> bool:
+    """Whether a row is called a total, or has no name, and its numbers add up those of the body.
+
+    The body is all but the last ``n_from_end`` rows, of which ``n_above`` precede this one.
+    """
     cells = _row(table, index) if index >= 2 else {}
     words = [cell for cell in cells.values() if not is_number(cell) and cell not in (*GAPS, "-")]
     is_named = bool(words) and all(_TOTAL.fullmatch(str(word)) for word in words)
@@ -141,7 +148,7 @@ def _is_total(table: Table, index: int, passes: Passes, n_from_end: int) -> bool
     )
     slack = np.minimum(steps * (0.5 + np.sqrt(counts) / 2), 0.02 * abs(sums)) + 1e-9 * abs(sums)
     is_sum, is_mean = (
-        abs(tail[0] - sums) <= slack,
-        abs(tail[0] - sums / counts.clip(1)) <= steps / 2 + 1e-9 * abs(sums),
+        abs(tail[n_above] - sums) <= slack,
+        abs(tail[n_above] - sums / counts.clip(1)) <= steps / 2 + 1e-9 * abs(sums),
     )
-    return bool((is_sum | is_mean).all() and (is_sum & (sums != 0)).sum() >= 2 - is_named)
+    return bool((is_sum | is_mean).all() and (is_sum & (sums != 0)).sum() >= 2 - is_named - n_above)

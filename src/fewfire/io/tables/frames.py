@@ -70,9 +70,16 @@ class _LazyColumns(Sequence[Cells]):
         return self._cells(place)
 
 
+def _has_spans(series: pd.Series) -> bool:
+    """Whether its categories are intervals, as from ``pd.cut``, or periods."""
+    levels = series.dtype.categories if isinstance(series.dtype, pd.CategoricalDtype) else None
+    return isinstance(levels, pd.IntervalIndex | pd.PeriodIndex)
+
+
 def _cells(series: pd.Series) -> Cells:
     if series.dtype.kind == "c":
         raise FewfireError(f"Complex data not supported: column {series.name!r}.")
+    series = series.cat.rename_categories(str) if _has_spans(series) else series
     with suppress(pa.ArrowException, OverflowError, TypeError):
         cells = Cells(pa.array(series, from_pandas=True))
         if cells.form != "other" or series.dtype == object:
@@ -98,6 +105,9 @@ def _changed(series: pd.Series, change: Change) -> pd.Series:
         objects[where] = np.fromiter(map(np.array, new) if values.ndim > 1 else new, object)
         return pd.Series(objects, dtype=object)
     array = cells.changed(change).array
+    if _has_spans(series):
+        named = array.to_pandas().cat.set_categories(dtype.categories.map(str))
+        return named.cat.rename_categories(dtype.categories)
     if isinstance(dtype, np.dtype | pd.CategoricalDtype):
         return array.to_pandas()
     return array.to_pandas(types_mapper=lambda _: dtype)
@@ -122,7 +132,12 @@ def table_of(X: Any) -> Table:
     if isinstance(X, Table | pd.DataFrame):
         return X if isinstance(X, Table) else PandasTable(X)
     is_arrow = isinstance(X, pa.Table | pa.RecordBatch)
-    arrow = X if is_arrow else X.to_arrow()
+    try:
+        arrow = X if is_arrow else X.to_arrow()
+    except pa.ArrowException as error:
+        raise FewfireError(
+            f"A column has a type that Arrow lacks, such as Int128: {error}."
+        ) from None
     dialect = Dialect(metadata=arrow.schema.metadata or {})
     return (ArrowTable if is_arrow else PolarsTable).of(
         list(map(Cells, arrow.columns)), arrow.column_names, dialect

@@ -99,6 +99,9 @@ def is_header(first: Record, rest: list[Record]) -> bool:
     if not numeric:
         repeats = any(cell and cell == row[i] for row in rest for i, cell in enumerate(first))
         return not repeats and not any(map(_is_number, first))
+    n_counted = next((i for i, cell in enumerate(first) if cell != str(i)), 0)
+    if n_counted >= 2 and any(_is_word(first[i]) for i in numeric):
+        return True  # Columns that were numbered, and then results.
     named = [i for i in numeric if _is_number(first[i])]
     top, *below = (np.array([_value(row[i]) for i in named]) for row in [first, *rest])
     verdict = _numbers_are_names(top, np.ma.masked_invalid(below)) if len(named) > 1 else False
@@ -115,6 +118,9 @@ def _numbers_are_names(top: Any, below: Any) -> bool | None:
     steps = np.diff(top)
     if not ((steps > 0).all() or (steps < 0).all()):
         return False
+    are_years = ((top % 1 == 0) & (abs(top - 2000) < 100)).all()
+    if are_years and np.ma.mean(abs(below - 2000) < 100) < 0.3 ** (3 / len(top)):
+        return True
     even = bool(np.allclose(steps, steps[0], rtol=0.05))
     counts = (top[0] in (0, 1) and steps[0] == 1) or 1900 < top[0] < 2100
     like_names = even and (counts or len(top) >= 4)

@@ -55,19 +55,20 @@ def is_number(value: Any) -> bool:
 def are_numbers(values: list[Any]) -> bool:
     """Whether known cells are numbers, perhaps with stray words, and not codes made of digits."""
     counts = Counter(values)
-    words = [value for value in counts if not is_number(value)]
+    words = {value for value in counts if not is_number(value)}
     share = 1 - sum(map(counts.__getitem__, words)) / max(len(values), 1)
     few_words = len(words) <= 2 and len(counts) - len(words) >= 3
     texts = [value for value in values if isinstance(value, str)]
-    signs = set(re.findall(_SIGN, "".join(set(texts) - set(words))))
-    is_numeric = share >= (0.5 if few_words else 0.9) and len(signs) <= 1
+    signs = Counter(re.findall(_SIGN, "".join(text for text in texts if text not in words)))
+    n_other_signs = signs.total() - max(signs.values(), default=0)
+    is_numeric = share >= (0.5 if few_words else 0.9) and n_other_signs <= (len(texts) >= 20)
     return is_numeric and not (2 * len(texts) > len(values) and _are_codes(texts))
 
 
 def _are_codes(texts: list[str]) -> bool:
     """Postcodes, long ids and phone numbers would not survive being numbers."""
     n = len(texts)
-    if 2 * sum(bool(re.fullmatch(r"\d{16,}|\+\d{8,}", text)) for text in texts) > n:
+    if 2 * sum(bool(re.fullmatch(r"\d{16,}|\+[\d ]{8,}", text)) for text in texts) > n:
         return True
     n_padded = sum(text[0] == "0" and text[1:].isdigit() for text in texts)
     is_fixed = Counter(map(len, texts)).most_common(1)[0][1] >= 0.95 * n

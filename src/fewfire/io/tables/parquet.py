@@ -20,22 +20,33 @@ def common_types(paths: list[Path]) -> dict[str, Any]:
     """Return types that hold every part's columns: one may have only nulls, or whole numbers."""
     import pyarrow.parquet as pq
 
-    schema = pa.unify_schemas(list(map(pq.read_schema, paths)), promote_options="permissive")
+    schemas = list(map(pq.read_schema, paths))
+    plain = {it.name for schema in schemas for it in schema if not pa.types.is_dictionary(it.type)}
+
+    def decoded(field: Any) -> Any:
+        is_odd = field.name in plain and pa.types.is_dictionary(field.type)
+        return field.with_type(field.type.value_type) if is_odd else field
+
+    schemas = [pa.schema(map(decoded, schema)) for schema in schemas]
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
     return dict(zip(schema.names, schema.types, strict=True))
 
 
 def read_parquet(path: Path, types: dict[str, Any]) -> Iterator[Table]:
     import pyarrow.parquet as pq
 
+    if b"pandas.period" in pq.read_schema(path).serialize().to_pybytes():
+        import pandas as pd
+
+        pa.array(pd.PeriodIndex([], freq="D"))  # This teaches Arrow the type.
     with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
         schema, n_rows = file.schema_arrow, file.metadata.num_rows
         pandas, ranges = schema.pandas_metadata or {}, {}
         # pandas keeps an evenly spaced index in the metadata, where other formats cannot see it.
         for entry in pandas.get("index_columns", []):
-            if isinstance(entry, dict) and (entry["name"], entry["start"], entry["step"]) != (
-                None,
-                0,
-                1,
+            # Parts that were cut from one frame each go on where the last one stopped.
+            if isinstance(entry, dict) and (
+                entry["name"] or (not types and (entry["start"], entry["step"]) != (0, 1))
             ):
                 name = str(entry["name"] or "__index_level_0__")
                 if name not in schema.names:

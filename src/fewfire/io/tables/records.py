@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from fewfire.errors import FewfireError
+from fewfire.io.tables.numbers import GAPS, is_number
 from fewfire.io.tables.table import Dialect
 
 PIECE_BYTES = 2**23
@@ -60,6 +61,25 @@ def _encoding(block: bytes) -> str:
         if name in possible:
             return name
     raise FewfireError("it is not text in UTF-8, UTF-16 or Windows-1252. Give --encoding")
+
+
+def are_rows(lines: list[str], separator: str, width: int) -> bool:
+    """Whether lines that quotes would join are each a row: of one width, and not prose."""
+    cells = rf'(?:^|(?<={re.escape(separator)}))"[^"]*"'
+    rows = [re.sub(cells, "", line).split(separator) for line in lines]
+    if {len(row) for row in rows} != {width}:
+        return False
+    # A sentence has a space after its commas, and a file has after all or none.
+    is_spaced = {cell[0] == " " for row in rows for cell in row[1:] if cell}
+    kinds = (
+        {
+            is_number(cell.strip(' "'))
+            for cell in column
+            if cell.strip() not in GAPS and '"' not in cell
+        }
+        for column in zip(*rows, strict=True)
+    )
+    return len(is_spaced) < 2 and all(len(found) < 2 for found in kinds)
 
 
 class Quotes:
@@ -113,9 +133,9 @@ class Quotes:
             return False
         end = b"\n" if b"\n" in data[start:stop] else b"\r"
         lines = data[data.rfind(end, 0, start) + 1 : data.find(end, stop) + 1 or None].splitlines()
-        cells = rb'(?:^|(?<=%s))"[^"]*"' % re.escape(self.separator)
-        counts = {re.sub(cells, b"", line).count(self.separator) for line in lines if line}
-        return counts == {self.width - 1} and len(lines) + self.width > 4
+        texts = [line.decode(errors="ignore") for line in lines if line]
+        is_long = len(lines) + self.width > 4
+        return is_long and are_rows(texts, self.separator.decode(), self.width)
 
     def pieces(self, blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
         """Yield whole records, and whether they are the last."""

@@ -30,6 +30,8 @@ from fewfire.settings import ReadOptions
 class TableFile:
     paths: list[Path]
     options: ReadOptions
+    #: What the user named: the file, its folder or a glob.
+    named: Path
     #: Names that the header is expected to have, because a model was trained on them.
     expected: list[str] = field(default_factory=list)
     #: What was left out or assumed, to tell the user. It is complete after a pass.
@@ -91,7 +93,11 @@ class TableFile:
 
     @cached_property
     def _partitions(self) -> dict[str, Any]:
-        root = os.path.commonpath([path.parent for path in self.paths])
+        root = (
+            self.named
+            if self.named.is_dir()
+            else os.path.commonpath([p.parent for p in self.paths])
+        )
         found = [
             dict(re.findall(r"([^/=]+)=([^/]*)", path.parent.relative_to(root).as_posix()))
             for path in self.paths

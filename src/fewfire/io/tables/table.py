@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -180,12 +180,16 @@ class Table(Tabular):
         texts, dialect = self._marked(place), self.dialect
         if proofs := numbers.proven_marks(texts):
             return saved if saved in proofs else next(iter(proofs))
-        if not texts or dialect.decimal or saved:
-            return (dialect.decimal or saved) if texts else None
+        if not texts or dialect.decimal:
+            return dialect.decimal if texts else None
         # Every mark is followed by three digits. Other columns can raise a doubt about the
         # reading that is usual in such a file, or allay it, but cannot overturn it.
         seen = "," if "," in texts[0] else "."
         usual = {";": ",", ",": "."}.get(dialect.separator or "")
+        if saved:
+            others = self._marks_elsewhere(place)
+            is_other_dialect = saved not in others and (seen in others or seen == usual)
+            return saved if seen == saved or not is_other_dialect else self._refuse(place, texts[0])
         if seen == "." and (usual == "." or not dialect.types_gaps):
             return "."
         if numbers.groups_thousands(self._texts(place)) or "$" in texts[0]:
@@ -196,9 +200,12 @@ class Table(Tabular):
         has_bare = any(text.isdigit() for text in self._texts(place))
         if others == {usual} and (seen == "," or has_bare):
             return usual
+        return self._refuse(place, texts[0])
+
+    def _refuse(self, place: int, text: str) -> NoReturn:
         raise FewfireError(
-            f"In column {self.labels[place]!r}, the {'comma' if seen == ',' else 'point'} of "
-            f"{texts[0]!r} could be a decimal mark or separate thousands. "
+            f"In column {self.labels[place]!r}, the {'comma' if ',' in text else 'point'} of "
+            f"{text!r} could be a decimal mark or separate thousands. "
             "Give --decimal=, or --decimal=."
         )
 
@@ -217,17 +224,21 @@ class Table(Tabular):
                     f"Column {self.labels[place]!r} has both decimal points and decimal commas, as "
                     f"in {cell!r}. Make them all one or the other."
                 )
-        # A workbook shows 12% and holds 0.12.
-        is_share = self.dialect.is_workbook and "%" in spelling.suffix and cells.form == "number"
-        return 100 * values if is_share else values, strays
+        return 100 * values if self.holds_shares(place, spelling) else values, strays
+
+    def holds_shares(self, place: int, spelling: Spelling) -> bool:
+        """A workbook shows 12% and holds 0.12."""
+        is_typed = self.dialect.is_workbook and self.columns[place].form == "number"
+        return is_typed and "%" in spelling.suffix
 
     def literal_markers(self, place: int) -> list[str]:
         """Return the usual markers of a gap that are values in this column of words."""
         values = self.known(place, (), 5000)
         if not self.dialect.types_gaps:
             return [marker for marker in GAPS if marker in values]
-        codes = {str(value) for value in values} - set(GAPS)
-        are_codes = codes and all(re.fullmatch("[A-Z]{2,5}", code) for code in codes)
+        words = Counter(str(value) for value in values if value not in GAPS)
+        codes = {word for word in words if re.fullmatch("[A-Z]{2,5}(-[A-Z]+)?", word)}
+        are_codes = sum(words[code] for code in codes) >= 0.8 * words.total()
         return ["NA"] if are_codes and not codes <= _ANSWERS else []
 
 

@@ -91,7 +91,9 @@ def _is_notes(sheet: Any, largest: Any) -> bool:
         for cells in columns
     )
     is_slight = sheet.width <= 2 and sheet.height < min(20, largest.height / 5)
-    return not has_data or is_slight or bool(_NOTES_NAME.search(sheet.name))
+    return (
+        not has_data or is_slight or bool(sheet is not largest and _NOTES_NAME.search(sheet.name))
+    )
 
 
 def _grid(sheet: Any, notes: list[str]) -> Grid:
