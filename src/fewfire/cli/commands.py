@@ -129,9 +129,13 @@ def impute(
     reading: Reading,
     save: Save = None,
     model: Saved = None,
+    draws: Annotated[
+        int | None,
+        Option(min=1, help="Write this many copies, with gaps drawn at random and a column draw."),
+    ] = None,
 ) -> None:
     """Fill a table's missing numbers and categories."""
-    ff.files.impute(data, out, model, save, **network, **reading)
+    ff.files.impute(data, out, model, save, draws, **network, **reading)
 
 
 @app.command()

@@ -132,6 +132,11 @@ class Layout:
         return [column.name for column in self.columns] if self.has_names else None
 
     @property
+    def labels(self) -> list[Any]:
+        """Each column's name, or else its position."""
+        return [column.name for column in self.columns] or list(range(self.n_features))
+
+    @property
     def learnt(self) -> list[int]:
         """The user's position of each of the matrix's columns."""
         return list(range(self.n_features))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fewfire.data.robust import warped
 from fewfire.io.matrices import Array, as_tensor
 from fewfire.network.formula import split
 
@@ -148,6 +149,13 @@ class Scaling:
         """For each input, the limits below and above which a scaled cell is wild."""
         margin = MARGIN * np.maximum(self.high - self.low, 1)
         return np.stack([self.low - margin, self.high + margin])
+
+    @property
+    def ends(self) -> Array:
+        """The numbers' scaled range; a little more where it ends at the floor, to meet it exactly."""
+        low, high = self.low[: self.n_numbers], self.high[: self.n_numbers]
+        floor = warped(np.nan_to_num(self.floor, neginf=-1e30), self.pivot, self.knee)
+        return np.stack([low - 1e-4 * (low - (floor - self.offset) / self.spread < 1e-6), high])
 
     def tamer(self, like: Tensor) -> Callable[[Tensor], Tensor]:
         """Return the function that makes gaps of the wild cells in scaled rows."""

@@ -89,14 +89,15 @@ def measure(matrix: Matrix) -> Moments:
     return Moments.of((block.inputs for block in rows.in_order()), ranks)
 
 
-def sample_of(matrix: Matrix) -> Array:
+def sample_of(matrix: Matrix, most: int = SAMPLE_ROWS, values: int = SAMPLE_VALUES) -> Array:
     """Return rows from all over the data, the same in every process."""
     ranks = Ranks.join()
-    count = max(500, min(SAMPLE_ROWS, SAMPLE_VALUES // matrix.shape[1])) // ranks.size + 1
+    count = max(500, min(most, values // matrix.shape[1])) // ranks.size + 1
     own = own_rows([matrix], ranks).sample(count).inputs.double()
     if ranks.size > 1:
         padded = torch.cat([own, own.new_full((count - len(own), own.shape[1]), torch.nan)])
         own = torch.cat(ranks.gather(padded))
+        own = own[~own.isnan().all(1)]
     return own.numpy()
 
 
@@ -143,6 +144,20 @@ class Dataset:
             return Examples(inputs, targets)
 
         return prepare
+
+
+@dataclass
+class Prepared(Dataset):
+    """Rows that are already as the network sees them; ``labels`` are their targets."""
+
+    labels: Any = None
+
+    @property
+    def matrices(self) -> list[Matrix]:
+        return [self.matrix] if self.labels is None else [self.matrix, self.labels]
+
+    def _preparation(self, like: Tensor) -> Callable[..., Examples]:
+        return lambda *parts: Examples(parts[0].to(like), parts[-1].to(like))
 
 
 @dataclass(kw_only=True)

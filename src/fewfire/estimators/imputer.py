@@ -2,12 +2,14 @@
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from fewfire import settings
 from fewfire.estimators.base import Estimator
 from fewfire.io.matrices import Array
 from fewfire.training import imputer
+from fewfire.training.resolve import draw_seed
 
 
 @settings.documented
@@ -18,9 +20,16 @@ class AutoencoderImputer(
 
     In training, known cells are hidden at random; the network sees the rest and their mask, and
     is scored on the hidden ones alone. The autoencoder's ``noise_level`` is the share hidden.
-    A number is filled within its column's training range.
+    A number is filled within its column's training range, and whole numbers stay whole.
 
     {parameters}
+
+    Attributes
+    ----------
+    errors_ : dict
+        For each column, the ``error`` on ``n_cells`` known cells that were hidden and never learnt,
+        and the median's ``trivial_error``. They are mean absolute errors; for a category,
+        the shares of wrong guesses.
 
     Examples
     --------
@@ -34,6 +43,8 @@ class AutoencoderImputer(
     True
     """
 
+    errors_ = property(lambda self: self.as_model().errors_by_column())
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from the known cells of ``X``; ``y`` is ignored."""
         return self._fit(lambda s, keep: imputer.fit(s, X, keep))
@@ -41,6 +52,11 @@ class AutoencoderImputer(
     def transform(self, X: Any) -> Any:
         """Return a copy of ``X`` with its gaps filled; ids, dates and free text are left."""
         return self._model_for(X).fill(X)
+
+    def sample(self, X: Any, n: int = 5) -> list[Any]:
+        """Return ``n`` copies of ``X`` whose gaps are drawn at random, for multiple imputation."""
+        random = np.random.default_rng(draw_seed(self.random_state))
+        return list(self._model_for(X).draws(X, n, random))
 
     def gaps(self, X: Any) -> Array:
         """Return True for each cell that `transform` fills."""

@@ -13,13 +13,15 @@ from fewfire.files.content import Content, open_content, writes_table
 from fewfire.io import writing
 from fewfire.io.atomic import PathLike, require_writable
 from fewfire.io.matrices import Array
-from fewfire.log import say
+from fewfire.log import aligned, briefly, say
 from fewfire.model import file
 from fewfire.model.detector import Detector
 from fewfire.model.imputer import Imputer
 from fewfire.model.model import Model
+from fewfire.rules import COUNT
 from fewfire.settings import AutoencoderSettings, DetectorSettings, ImputerSettings
 from fewfire.training import detector, imputer
+from fewfire.training.resolve import draw_seed
 
 
 def outliers(
@@ -66,7 +68,7 @@ def _rounded(scores: Array, threshold: float) -> Array:
 def _reasons(found: Detector, matrix: Array, blame: Array) -> list[list[str]]:
     """Return, for outliers, the names of the columns to blame, and the values expected in them."""
     layout, places = found.schema.layout, found.culprits(matrix, blame)
-    names = [column.name for column in layout.columns] or range(layout.n_features)
+    names = layout.labels
     expected = found.expected(matrix, places)[0] if found.can_expect else None
     blamed = [row[row >= 0].tolist() for row in places]
     return [
@@ -83,18 +85,42 @@ def impute(
     out: PathLike,
     model: PathLike | None = None,
     save: PathLike | None = None,
+    draws: int | None = None,
     **flags: Any,
 ) -> None:
-    """Fill the gaps, by the saved imputer ``model`` or by one trained on ``data``."""
+    """Fill the gaps, by the saved imputer ``model`` or by one trained on ``data``.
+
+    With ``draws``, write that many copies one after another, with their gaps drawn at random.
+    """
+    if not (draws is None or COUNT.accepts(draws)):
+        raise FewfireError(f"draws must be {COUNT.text}, not {draws!r}.")
+    seed = flags.pop("random_state", None) if model and draws else flags.get("random_state")
     found, content = _prepared(Imputer, data, out, model, save, flags)
-    counts = []
+    counts, random = (
+        np.zeros(found.schema.layout.n_features),
+        np.random.default_rng(draw_seed(seed)),
+    )
 
     def filled(rows: Any) -> Any:
-        counts.append(found.gaps(rows).sum())
-        return found.fill(rows)
+        counts[:] += found.gaps(rows).sum(0) / (draws or 1)
+        return next(found.draws(rows, 1, random)) if draws else found.fill(rows)
 
-    content.rewrite(found, out, filled)
-    say(f"Filled {sum(counts):,} cells.", f"Wrote {out}.")
+    content.rewrite(found, out, filled, draws)
+    say(*_error_table(found, counts.round()))
+    say(f"Filled {counts.sum():,.0f} cells{f', {draws} times' if draws else ''}.", f"Wrote {out}.")
+
+
+def _error_table(found: Imputer, counts: Array) -> list[str]:
+    layout, errors = found.schema.layout, found.errors_by_column()
+    categories = {column.name for column in layout.columns if column.kind == "category"}
+    rows = {"Column": f"{'Gaps':>9}{'Error':>13}{'By median':>13}"}
+    for name, count in zip(layout.labels, counts, strict=True):
+        if name in errors:
+            shown = [
+                f"{it:.0%} wrong" if name in categories else briefly(it) for it in errors[name][1:]
+            ]
+            rows[f"{name} "] = f"{count:>9,.0f}{shown[0]:>13}{shown[1]:>13}"
+    return ["Mean errors on known cells that were hidden:", *aligned(rows)] if errors else []
 
 
 #: For each kind of model: what it is for, its settings, its training, and the columns it adds.

@@ -59,9 +59,10 @@ class Content:
         """Return all that is there, and its rows as the model needs them."""
         return self.rows, self.rows
 
-    def rewrite(self, model: Model, out: PathLike, work: Work) -> None:
-        """Write the rows as ``work`` returns them."""
-        write(out, (np.asarray(work(rows)) for _, rows in self._batches(model, 0)))
+    def rewrite(self, model: Model, out: PathLike, work: Work, draws: int | None = None) -> None:
+        """Write the rows as ``work`` returns them; with ``draws``, that many times over."""
+        batches = (rows for _ in range(draws or 1) for _, rows in self._batches(model, 0))
+        write(out, (np.asarray(work(rows)) for rows in batches))
 
     def annotate(
         self, model: Model, out: PathLike, work: Work, width: int = 0, keeps_learnt: bool = True

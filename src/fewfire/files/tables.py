@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 
@@ -36,6 +37,7 @@ class TableContent(Content):
         if model and (layout := model.schema.layout).has_names:
             self.file.expected = [layout.columns[place].name for place in set(layout.learnt)]
         self._sample: tuple[Table, Array, int] | None = None
+        self._is_told = False
 
     def sample(self) -> tuple[Table, Array, int]:
         if not self._sample:
@@ -70,16 +72,20 @@ class TableContent(Content):
         self._tell(len(table := self.file.whole()), table)
         return table, self._view(model, table)[0]
 
-    def rewrite(self, model: Model, out: PathLike, work: Work) -> None:
-        def rewritten(table: Table) -> Table:
+    def rewrite(self, model: Model, out: PathLike, work: Work, draws: int | None = None) -> None:
+        def rewritten(table: Table, draw: int) -> Table:
             (view, places), columns = self._view(model, table), list(table.columns)
             for place, cells in zip(places, work(view).columns, strict=True):
                 if place is not None:
                     columns[place] = cells
             table = replace(table, columns=columns)
-            return table if suffix_of(out) in writing.TABLE_SUFFIXES else table.without_index()
+            if suffix_of(out) not in writing.TABLE_SUFFIXES:
+                return table.without_index()
+            numbers = np.full(len(table), draw + 1)
+            return table.beside(writing.named_columns(draw=numbers)) if draws else table
 
-        write(out, map(rewritten, self._typed_batches(model, out, 0)))
+        passes = (self._typed_batches(model, out, 0) for _ in range(draws or 1))
+        write(out, (rewritten(table, n) for n, tables in enumerate(passes) for table in tables))
 
     def annotate(
         self, model: Model, out: PathLike, work: Work, width: int = 0, keeps_learnt: bool = True
@@ -103,14 +109,14 @@ class TableContent(Content):
     def _cut(self, model: Model, width: int) -> Iterator[Table]:
         size = batch_size(model, width)
         for table in self._tables():
-            if not (self._sample or table.start):
+            if not (self._is_told or table.start):
                 say(*unseen_levels(_layout(model), self._view(model, table)[0]))
             # A table that was trained on whole still has its numbers.
             is_whole = len(table) <= size or (self._sample and not width)
             yield from (
                 [table] if is_whole else (table[i : i + size] for i in range(0, len(table), size))
             )
-        if not self._sample:
+        if not self._is_told:
             self._tell(table.start + len(table), table)
 
     def _typed_batches(self, model: Model, out: PathLike, width: int) -> Iterator[Table]:
@@ -139,6 +145,7 @@ class TableContent(Content):
         return Table(columns, labels, None, table.dialect, table.start), places
 
     def _tell(self, n_rows: int, table: Table) -> None:
+        self._is_told = True
         header = "" if table.header else ", no header (columns are numbered from 0)"
         say(
             " ".join(

@@ -72,6 +72,7 @@ def document(model: Model) -> Document:
         "training": {"solver": model.solver, "n_iter": model.n_iter, "history": model.history},
         "formula": model.formula and _section(model.formula, FORMULA),
         "threshold": model.threshold,
+        "checks": model.checks,
         "parts": list(map(document, model.parts)),
     }
 
@@ -104,6 +105,7 @@ def model_of(doc: Document) -> Model:
         list(map(model_of, doc["parts"])),
         doc["formula"] and Formula(*_values(doc["formula"], FORMULA)),
         doc["threshold"],
+        *_values(doc, ["checks"]),
     )
 
 

@@ -14,6 +14,7 @@ from fewfire.model.file import OBJECTIVE, Document, classes_document, model_of
 from fewfire.model.model import Model
 from fewfire.network.feeds import fill_gaps, known_cells
 from fewfire.network.formula import Formula, record
+from fewfire.network.losses import row_loss
 
 _PLAIN_COLUMN = {"literal": [], "size": 1, "decimal": None, "prefix": "", "suffix": ""}
 
@@ -82,6 +83,7 @@ def _document(old: Document) -> Document:
         },
         "formula": None,
         "threshold": old.get("offset_"),
+        "checks": None,
         "parts": list(map(_document, parts)),
     }
 
@@ -117,6 +119,7 @@ def _restoring(model: Model, frequencies: list[float]) -> Formula:
     """An imputer's network saw the centred cells, their mask, and waves of them."""
     scaling = model.schema.scaling
     mean, low, high = map(as_tensor, (scaling.mean, scaling.low, scaling.high))
+    loss = row_loss(model.spec.loss, model.spec.output, scaling.n_numbers, scaling.category_sizes)
 
     def guess(rows: Tensor) -> dict[str, Tensor]:
         known, cells = known_cells(rows), fill_gaps(rows, mean) - mean
@@ -124,6 +127,6 @@ def _restoring(model: Model, frequencies: list[float]) -> Formula:
             wave for f in frequencies for wave in ((cells * f).sin(), (cells * f).cos() * known)
         ]
         logits = model.network.formula(torch.cat([cells, known, *waves], 1))
-        return {"guess": model.loss.predict(logits).maximum(low).minimum(high)}
+        return {"guess": loss.predict(logits).maximum(low).minimum(high)}
 
     return record(guess)

@@ -62,6 +62,8 @@ class Model(ABC):
     formula: Formula | None = None
     #: A detector's: rows that score lower are outliers.
     threshold: float | None = None
+    #: An imputer's: for each column its checked cells, its error on them, and the trivial error.
+    checks: Array | None = None
     #: The solver's state after an open-ended run, for the next one. It is not saved.
     momentum: Any = None
 
@@ -82,10 +84,6 @@ class Model(ABC):
     def random_network(cls, spec: Spec, generator: Generator) -> Network:
         """Return the network that training starts from."""
         raise NotImplementedError
-
-    def trained(self, network: Network) -> Self:
-        """Return the model that a network trained for `objective` is."""
-        return replace(self, network=network)
 
     def objective(self, network: Network) -> Objective:
         spec = self.spec

@@ -1,7 +1,7 @@
 """Feeds turn a source's rows into what the network sees and what it is scored on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Generator, Tensor
@@ -48,24 +48,3 @@ class Feed:
         if rows.targets is not rows.inputs:
             return Examples(noisy, rows.targets)
         return Examples(noisy, clean, None if self.fill is None else known_cells(rows.inputs))
-
-
-@dataclass
-class Hiding(Feed):
-    """Hides the cells that the noise would hit, and scores the network on just those.
-
-    The inputs are the centred cells x, their mask, and sin(f·x) and cos(f·x) for each frequency.
-    """
-
-    frequencies: list[float] = field(default_factory=list)
-
-    def __call__(self, rows: Examples, generator: Generator | None) -> Examples:
-        known, filled = known_cells(rows.inputs), fill_gaps(rows.inputs, self.fill)
-        shown = (
-            self.noise.kept(filled, generator).mul_(known) if self.noise and generator else known
-        )
-        assert self.fill is not None
-        cells = (filled - self.fill).mul_(shown)
-        angles = [cells * frequency for frequency in self.frequencies]
-        waves = [wave for angle in angles for wave in (angle.sin(), angle.cos_().mul_(shown))]
-        return Examples(torch.cat([cells, shown, *waves], 1), filled, known - shown)

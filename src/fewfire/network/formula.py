@@ -65,7 +65,7 @@ class Formula:
 
     @property
     def widest(self) -> int:
-        return max(constant.shape[-1] for constant in self.constants.values())
+        return max(constant.shape[-1] for constant in self.constants.values() if constant.ndim)
 
     def __call__(self, x: Tensor) -> dict[str, Tensor]:
         operations = OPERATIONS | {"addmm": lambda bias, rows, weight: product(rows, weight, bias)}

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -101,6 +102,77 @@ class Softmax(Loss):
 
 
 @dataclass
+class Softmaxes(Loss):
+    """`Softmax` for each of several runs of columns, all at once."""
+
+    sizes: list[int]
+
+    def members(self, like: Tensor) -> Tensor:
+        """Return columns × runs, with 1 where the column is in the run."""
+        return _members(tuple(self.sizes), like.dtype, like.device)
+
+    def predict(self, logits: Tensor) -> Tensor:
+        return torch.cat([part.softmax(-1) for part in split(logits, self.sizes)], -1)
+
+    def evaluate(
+        self, logits: Tensor, targets: Tensor, weights: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        probability = self._probability(logits)
+        value = -inner(_weighted(probability.log(), weights), targets)
+        return value, _weighted(probability.sub_(targets), weights)
+
+    def probe(self, logits: Tensor, signs: Tensor) -> Tensor:
+        probability = self._probability(logits)
+        spread = probability.sqrt() * signs
+        return spread - probability * self._totals(spread)
+
+    def inverse(self, mean: Tensor) -> Tensor:
+        return mean.clamp(min=1e-3).log()
+
+    def _totals(self, cells: Tensor) -> Tensor:
+        return cells @ self.members(cells) @ self.members(cells).T
+
+    def _probability(self, logits: Tensor) -> Tensor:
+        members = self.members(logits)
+        centred = logits - logits @ members / members.sum(0) @ members.T
+        powers = centred.clamp_(-40, 40).exp_()
+        return powers / self._totals(powers)
+
+
+@cache
+def _members(sizes: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.block_diag(*(torch.ones(size, 1, dtype=dtype, device=device) for size in sizes))
+
+
+@dataclass
+class Quantiles(Loss):
+    """``Σ max(τ·(x − z), (τ − 1)·(x − z))``, least where z is the quantile of x at the level τ.
+
+    Its kink is rounded over a stretch ``softness`` long, and it is in units of twice that.
+    """
+
+    levels: Tensor
+    softness: float
+
+    def predict(self, logits: Tensor) -> Tensor:
+        return logits
+
+    def evaluate(
+        self, logits: Tensor, targets: Tensor, weights: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        residual = (logits - targets).div_(self.softness)
+        slope = residual.clamp(-self.levels, 1 - self.levels)
+        value = _weighted(residual.sub_(slope, alpha=0.5), weights)
+        return inner(value, slope) / 2, _weighted(slope.div_(2 * self.softness), weights)
+
+    def probe(self, logits: Tensor, signs: Tensor) -> Tensor:
+        return signs / self.softness
+
+    def inverse(self, mean: Tensor) -> Tensor:
+        return (self.levels - 0.5) * 4 * self.softness
+
+
+@dataclass
 class Blocks(Loss):
     """A loss for each run of adjacent columns."""
 
@@ -141,4 +213,4 @@ def row_loss(name: str, output: str, n_numbers: int, category_sizes: list[int]) 
     numbers = LOSSES[name](ACTIVATIONS[output])
     if not category_sizes:
         return numbers
-    return Blocks([numbers, *(Softmax() for _ in category_sizes)], [n_numbers, *category_sizes])
+    return Blocks([numbers, Softmaxes(category_sizes)], [n_numbers, sum(category_sizes)])

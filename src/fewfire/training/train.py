@@ -18,7 +18,7 @@ from fewfire.machine.ranks import Ranks
 from fewfire.model.file import MODELS
 from fewfire.model.model import Model
 from fewfire.network import initial
-from fewfire.network.feeds import Examples
+from fewfire.network.feeds import Examples, Feed
 from fewfire.network.network import Network
 from fewfire.network.objective import Objective
 from fewfire.network.sparse.code import dense
@@ -38,6 +38,7 @@ def train(
     rows: Dataset,
     *,
     start: Model | None = None,
+    feed: Feed | None = None,
     checkpoint: Checkpoint | None = None,
     keep: Keep = id,
 ) -> Model:
@@ -55,6 +56,7 @@ def train(
         network = network.tied() if spec.tied else network
         model = kind(rows.schema, spec, network, parts=start.parts if start else [])
         objective = replace(model.objective(network), total=ranks.total)
+        objective.feed = feed or objective.feed
         _centre(model, objective, source, is_new=start is None)
 
         before = thresholds.levels_on(objective, source) if start and spec.open_ended else {}
@@ -79,7 +81,7 @@ def train(
             levels = thresholds.levels_on(objective, source)
             if start and spec.open_ended:
                 levels = thresholds.steadied(start, spec, n_rows or 1, before, levels)
-            trained = model.trained(thresholds.settled(objective, like, levels))
+            trained = replace(model, network=thresholds.settled(objective, like, levels))
             trained.history, trained.n_iter = loop.record.history, solver.n_iter
             trained.solver = solver.name if solver.n_iter else ""
             trained.momentum = solver.state if spec.open_ended else None

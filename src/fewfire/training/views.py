@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 from fewfire.data.scaling import Scaling
 from fewfire.io.matrices import as_tensor
 from fewfire.network.feeds import fill_gaps, known_cells
+from fewfire.network.gaps import likeliest
 from fewfire.network.mixtures import Prototypes, Symmetric, grouped
 
 #: Beyond about this many deviations, a distance grows only as its logarithm.
@@ -118,13 +119,5 @@ class Filler:
         centres, gaps, diagonal = self.centres, known * -1.0 + 1.0, self.precision.main_diagonal()
         distances = known.matmul(centres.T.square()) + rows.matmul(-2 * centres.T)
         centre = centres.index_select(0, distances.argmin(-1))
-        values, residual = centre * gaps, self.precision((centre - rows) * known) * gaps
-        direction = residual / diagonal
-        size = (residual * direction).sum(-1, True)
-        for _ in range(FILLING_ROUNDS):
-            pushed = self.precision(direction) * gaps
-            length = size / ((direction * pushed).sum(-1, True) + 1e-12)
-            values, residual = values + direction * length, residual - pushed * length
-            before, size = size, (residual.square() / diagonal).sum(-1, True)
-            direction = residual / diagonal + direction * (size / (before + 1e-12))
-        return values
+        moved = likeliest((rows - centre) * known, gaps, self.precision, diagonal, FILLING_ROUNDS)
+        return (centre + moved) * gaps
