@@ -28,11 +28,11 @@ class Rule:
         )
 
 
-def one_of(*options: str | None) -> Rule:
+def one_of(*options: str | int | None) -> Rule:
     spellings = [str(option).lower() for option in options]
     return Rule(
         " or ".join(map(repr, options)),
-        lambda value: isinstance(value, str | None) and value in options,
+        lambda value: isinstance(value, str | Integral | None) and value in options,
         lambda text: options[spellings.index(text.lower())],
     )
 

@@ -197,11 +197,26 @@ class ClassifierSettings(RunSettings):
         True, SWITCH, "Train the encoder on the labels too, not just the softmax.", kw_only=False
     )
     pretrain: bool = setting(True, SWITCH, "False starts from random weights, for comparison.")
-    weight_decay: float = setting(1e-4, NOT_NEGATIVE, "Weight decay while learning the labels.")
-    dropout: float = setting(0.2, rules.SHARE, "The share of hidden units dropped in fine-tuning.")
+    weight_decay: float | str = setting(
+        "auto",
+        AUTO | NOT_NEGATIVE,
+        "Weight decay while learning the labels. auto cross-validates it for a softmax alone, and "
+        "is 1e-4 in fine-tuning.",
+    )
+    dropout: float | str = setting(
+        "auto",
+        AUTO | rules.SHARE,
+        "The share of hidden units dropped in fine-tuning. auto is 0.2, or 0.4 for wide layers.",
+    )
     max_iter: int | str = setting("auto", AUTO | COUNT, "Epochs of fine-tuning.")
     learning_rate: float | str = setting("auto", AUTO | POSITIVE, "Fine-tuning's peak rate.")
     early_stopping: bool = _with_default("early_stopping", False)
+    unlabeled: int | str | None = setting(
+        "auto",
+        one_of("auto", -1, None),
+        "-1 if that label marks rows without one, as in scikit-learn; None if it is a class. auto "
+        "says which it took, or asks.",
+    )
 
 
 @dataclass(eq=False, repr=False)

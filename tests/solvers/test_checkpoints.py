@@ -49,13 +49,13 @@ def test_an_interrupted_run_is_usable_and_resumes_to_the_same_weights(
     X, y, model = digits[:500], labels[:500], MODELS[name].set_params(random_state=0, device="cpu")
     unbroken = model.fit(X, y).coefs_
     interrupt()
-    for attempt in range(20):  # noqa: B007
+    for attempt in range(40):  # noqa: B007
         try:
             model.fit(X, y, checkpoint=tmp_path)
             break
         except KeyboardInterrupt:
             assert model.transform(X).shape[0] == 500
-    assert 2 <= attempt < 19
+    assert 2 <= attempt < 39
     for found, expected in zip(model.coefs_, unbroken, strict=True):
         np.testing.assert_array_equal(found, expected)
 

@@ -62,7 +62,9 @@ def train(
     data: Data,
     out: Annotated[Path, Option("--out", "-o", help="The model file to write.")],
     network: Network,
-    classifier: Annotated[Given, Flags(settings.ClassifierSettings, ("fine_tune", "dropout"))],
+    classifier: Annotated[
+        Given, Flags(settings.ClassifierSettings, ("fine_tune", "dropout", "unlabeled"))
+    ],
     reading: Reading,
     stack: Annotated[
         bool, Option("--stack", help="Train one autoencoder for each width in --hidden.")

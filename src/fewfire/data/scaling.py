@@ -152,7 +152,7 @@ class Scaling:
 
     @property
     def ends(self) -> Array:
-        """The numbers' scaled range; a little more where it ends at the floor, to meet it exactly."""
+        """The numbers' scaled range; a little more where it ends at the floor, to meet that."""
         low, high = self.low[: self.n_numbers], self.high[: self.n_numbers]
         floor = warped(np.nan_to_num(self.floor, neginf=-1e30), self.pivot, self.knee)
         return np.stack([low - 1e-4 * (low - (floor - self.offset) / self.spread < 1e-6), high])

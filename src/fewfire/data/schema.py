@@ -127,7 +127,9 @@ class Dataset:
         return not is_on_disk(self.matrix)
 
     def subset(self, numbers: Array) -> "Dataset":
-        return replace(self, matrix=self.matrix[np.sort(numbers)])
+        numbers = np.sort(numbers)
+        labels = None if self.labels is None else self.labels[numbers]
+        return replace(self, matrix=self.matrix[numbers], labels=labels)
 
     def source(self, like: Tensor) -> Rows | Stream:
         """Return this process's rows as the network sees them, in the place of ``like``."""

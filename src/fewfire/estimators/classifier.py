@@ -17,6 +17,8 @@ from fewfire.training import classifier
 class AutoencoderClassifier(settings.ClassifierSettings, ClassifierMixin, Encoder):
     """Pretrain an encoder on all rows, fit a softmax to its codes, then fine-tune both.
 
+    Labels that are held out in turn choose the weight decay and calibrate the probabilities.
+
     {parameters}
 
     Attributes

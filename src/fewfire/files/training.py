@@ -26,7 +26,6 @@ from fewfire.settings import (
     ReadOptions,
     StackSettings,
     listed,
-    parameters,
 )
 from fewfire.training import classifier
 from fewfire.training import encoder as encoders
@@ -46,9 +45,9 @@ def train(
     """Train on a file and save the model. ``labels`` names a column or a file."""
     options, tuning = (
         read_options(flags),
-        take(flags, ClassifierSettings, "fine_tune", "dropout"),
+        take(flags, ClassifierSettings, "fine_tune", "dropout", "unlabeled"),
     )
-    _settings(flags, tuning, stack, None if labels is None else 0)  # Refuses bad flags at once.
+    _settings(flags, tuning, stack, labels is not None)  # Refuses bad flags at once.
     require_distinct(out, data, labels if labels and Path(labels).is_file() else None)
     if Ranks.join().leads:
         require_writable(out)
@@ -65,7 +64,7 @@ def train(
             if labels is not None
             else content.sample()[:1]
         )
-    settings = _settings(flags, tuning, stack, None if labels is None else len(arguments[1]))
+    settings = _settings(flags, tuning, stack, labels is not None)
     fit: Any = encoders.fit if labels is None else classifier.fit
     began, so_far = time.perf_counter(), list[Model]()
     try:
@@ -82,15 +81,16 @@ def train(
     )
 
 
-def _settings(flags: Flags, tuning: Flags, stack: bool, n_labels: int | None) -> Any:
-    classifies = n_labels is not None
+def _settings(flags: Flags, tuning: Flags, stack: bool, classifies: bool) -> Any:
     running = {name: flags[name] for name in ("device", "random_state", "verbose") if name in flags}
     if "dropout" in tuning and not classifies:
         raise FewfireError("--dropout is for --labels. For noisy inputs, give --noise dropout.")
+    if "unlabeled" in tuning and not classifies:
+        raise FewfireError("--unlabeled is for --labels.")
     if tuning and not (stack or classifies):
         raise FewfireError("--fine-tune and --no-fine-tune are for --stack or --labels.")
     if classifies and not (stack or {"sparsity", "noise"} & set(flags)):
-        flags = parameters(classifier.default_encoder(n_labels or 0)) | flags
+        flags = {"noise": "gaussian", **flags}
     # The penalty's own flags say plainly enough that a penalty is wanted, and likewise for noise.
     if "sparsity" not in flags and {"sparsity_target", "sparsity_weight", "k"} & set(flags):
         flags = {"sparsity": "topk" if "k" in flags else "kl", **flags}

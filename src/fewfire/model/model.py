@@ -177,10 +177,17 @@ class Model(ABC):
 
     def encode(self, X: Any, depth: int | None = None) -> Any:
         """Return the outputs of layer ``depth``: an array, or CSR for the top-k family."""
-        job, depth = self.inference(X), depth or self.network.depth
+        return self._codes(self.inference(X), depth or self.network.depth, Tensor.detach)
+
+    def encode_tamed(self, matrix: Matrix) -> Any:
+        """Return the codes to learn from, for which wild cells are gaps."""
+        job = self.inference_on(matrix)
+        return self._codes(job, self.network.depth, self.schema.scaling.tamer(job.network.like))
+
+    def _codes(self, job: Inference, depth: int, tame: Callable[[Tensor], Tensor]) -> Any:
         if not self.network.layers[depth - 1].k:
-            return job.map(lambda rows: dense(job.code(rows, depth)))
-        parts = list(map(_as_csr, job.each(lambda rows: job.code(rows, depth))))
+            return job.map(lambda rows: dense(job.code(tame(rows), depth)))
+        parts = list(map(_as_csr, job.each(lambda rows: job.code(tame(rows), depth))))
         return parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, format="csr")
 
     def top_examples(self, X: Any, n: int = 10) -> TopExamples:

@@ -1,38 +1,41 @@
 """Pretraining an encoder, fitting a softmax to its codes, and fine-tuning both."""
 
 import math
+import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from fewfire import settings
 from fewfire.data.layout import intake, joined
-from fewfire.data.schema import Dataset, Schema
-from fewfire.errors import FewfireError
+from fewfire.data.schema import Dataset
+from fewfire.errors import FewfireError, FewfireWarning
 from fewfire.io.atomic import PathLike
-from fewfire.io.matrices import Array
+from fewfire.io.matrices import Array, as_tensor, is_on_disk
 from fewfire.machine.ranks import Ranks
 from fewfire.model.model import Model
 from fewfire.model.reconstructor import Reconstructor
-from fewfire.network.network import Network
-from fewfire.settings import AutoencoderSettings, ClassifierSettings, DenoisingSettings, unless_auto
+from fewfire.settings import AutoencoderSettings, ClassifierSettings, DenoisingSettings, chosen
 from fewfire.solvers.checkpoint import Checkpoint
-from fewfire.spec import Spec
 from fewfire.training.encoder import Encoding, first_rows, fit_encoder
 from fewfire.training.identity import checkpoint_for
-from fewfire.training.resolve import child, draw_seed, planned
-from fewfire.training.train import Keep, train
+from fewfire.training.resolve import child, draw_seed
+from fewfire.training.shrinkage import N_FOLDS, folds_of
+from fewfire.training.softmax import Features, fit_softmax
+from fewfire.training.train import Keep
+from fewfire.training.tuning import Calibration, fine_tuned, log_loss, logits_of
 
-#: By default, fine-tuning goes on until it has seen about this many rows.
-TUNING_ROWS = 450_000
-#: With this many labels, the default encoder gains little from more than one epoch.
+#: With this many labels, the default encoder gains little from more than one epoch, and the
+#: classifier little from the labels that it was checked on.
 MANY_LABELS = 20_000
-
-
-def default_encoder(n_labels: int) -> AutoencoderSettings:
-    epochs = 1 if n_labels >= MANY_LABELS else "auto"
-    return DenoisingSettings(hidden=512, noise_level=0.5, max_iter=epochs)
+#: Fine-tuning is checked on about this many labels, in as many folds as that takes; and on no more
+#: than the second number.
+FEWEST_CHECKED, MOST_CHECKED = 150, 1000
+#: With fewer labels than this, fine-tuning only loses to the softmax on a table's columns and
+#: codes.
+TUNABLE_TABLE = 1000
 
 
 def fit(
@@ -45,82 +48,146 @@ def fit(
 ) -> Model:
     settings.check(s)
     X = intake(X, may_hold_text=True)
-    classes, labels = _classes(y, X.shape[0])
-    given = default_encoder(len(labels)) if s.encoder is None else s.encoder
+    if len(y) != X.shape[0]:
+        raise FewfireError(
+            f"There are inconsistent numbers of samples: {X.shape[0]} and {len(y)} labels."
+        )
+    given, both = DenoisingSettings() if s.encoder is None else s.encoder, X
+    if (is_blank := _unlabelled(s, y)).any():
+        both = np.asarray(X) if is_on_disk(X) else X
+        X, y = both[np.flatnonzero(~is_blank)], y[~is_blank]
+    classes, labels = _classes(y)
 
-    def with_softmax(encoder: Model, place: Checkpoint | None, max_iter: int | str) -> Model:
-        return _with_softmax(s, encoder, encoder.encode(X), classes, labels, place, max_iter, keep)
+    def labelled(encoder: Model) -> Dataset:
+        return replace(encoder.schema, classes=classes, provisional=None).rows(X, labels)
 
     if isinstance(given, Reconstructor):
-        encoder: Model = given
-        place = checkpoint_for(checkpoint, s, encoder.schema.rows(X, labels))
+        features = Features(given, given, [])
+        place = checkpoint_for(checkpoint, s, given.schema.rows(X, labels))
     elif isinstance(given, Encoding):
         given = child(given, s, draw_seed(s.random_state))
-        both, so_far = _with_unlabelled(X, X_unlabeled), list[Model]()
+        both, so_far = _with_unlabelled(both, X_unlabeled), list[Model]()
         rows = first_rows(given, both)
         place = checkpoint_for(checkpoint, s, replace(rows, labels=labels))
         try:
-            part = place and place.part("encoder")
-            encoder = fit_encoder(given, both, rows, part, so_far.append, s.pretrain)
+            suited, part = _suited(given, rows, len(labels)), place and place.part("encoder")
+            encoder = fit_encoder(suited, both, rows, part, so_far.append, s.pretrain)
         except KeyboardInterrupt:
-            if so_far:
-                with_softmax(so_far[-1], None, 5)
+            for last in so_far[-1:]:
+                fit_softmax(s, Features(last, last, []), labelled(last), True, keep=keep)
             raise
+        is_widened = _is_open(given) and encoder.spec.activation == "relu" and not _is_pixels(rows)
+        is_widened = is_widened and s.weight_decay == "auto"
+        features = (
+            Features.with_columns(encoder, rows) if is_widened else Features(encoder, encoder, [])
+        )
         del both, rows  # The joined copy can be large.
     else:
         raise FewfireError(f"encoder must be an autoencoder or a stack of them, not {given!r}.")
-    # Before fine-tuning the softmax need only be roughly right.
-    model = with_softmax(encoder, place and place.part("softmax"), 10 if s.fine_tune else "auto")
-    if not s.fine_tune:
-        return model
-    rows = model.schema.rows(X, labels)
-    tuning = AutoencoderSettings(
-        solver="adam",
-        max_iter=unless_auto(s.max_iter, min(100, math.ceil(TUNING_ROWS / len(labels)))),
-        learning_rate=unless_auto(s.learning_rate, 2e-3),
-        early_stopping=s.early_stopping,
+    return _learnt(s, features, labelled(features.encoder), place, keep)
+
+
+def _is_open(s: Encoding) -> bool:
+    """Whether this is a denoiser whose shape is left to the classifier."""
+    return (
+        isinstance(s, AutoencoderSettings)
+        and bool(s.noise)
+        and not s.sparsity
+        and str(s.hidden) == "auto"
     )
-    # The encoder's noise goes on, which is worth most when labels are few.
-    level = encoder.spec.noise_level * min(1, (1000 / len(labels)) ** 0.18)
-    spec = replace(model.spec, noise=encoder.spec.noise, noise_level=level, dropout=s.dropout)
-    spec = planned(spec, tuning, rows, "Fine-tuning")
-    return train(spec, rows, start=model, checkpoint=place and place.part("whole"), keep=keep)
 
 
-def _with_softmax(
-    s: ClassifierSettings,
-    encoder: Model,
-    codes: Any,
-    classes: Array,
-    labels: Array,
-    checkpoint: Checkpoint | None,
-    max_iter: int | str,
-    keep: Keep,
+def _is_pixels(rows: Dataset) -> bool:
+    return bool(rows.schema.layout.image_shape) or (
+        rows.schema.scaling.method in (None, "pixels") and not rows.schema.scaling.category_sizes
+    )
+
+
+def _suited(s: Encoding, rows: Dataset, n_labels: int) -> Encoding:
+    """Return a denoiser's settings, with what suits a classifier in place of "auto"."""
+    if not isinstance(s, AutoencoderSettings) or s.sparsity or not s.noise:
+        return s
+    width, n_rows, is_pixels = rows.schema.width, rows.count() or 1, _is_pixels(rows)
+    if s.noise == "gaussian":
+        # The more pixels a picture has, the more of them say the same, and the more noise it bears.
+        share = (width / 128) ** 0.25 if is_pixels else 0.5
+        s = chosen(s, noise_level=share * rows.schema.scaling.typical_spread)
+    if not _is_open(s):
+        return s
+    hidden = 512 if is_pixels else 256
+    n_seen = min(6e5 if is_pixels else 8e4, 1.5e11 / (width * hidden))
+    epochs = min(math.ceil(n_seen / n_rows), 10 if width * hidden > 1e5 else 30)
+    return chosen(s, hidden=hidden, max_iter=1 if n_labels >= MANY_LABELS else epochs)
+
+
+def _learnt(
+    s: ClassifierSettings, features: Features, rows: Dataset, place: Checkpoint | None, keep: Keep
 ) -> Model:
-    def whole(softmax: Model) -> Model:
-        depth = encoder.network.depth
-        layers = [*encoder.network.layers[:depth], *softmax.network.layers]
-        network = Network([layer.to(encoder.network.like, copy=True) for layer in layers], depth)
-        schema = replace(encoder.schema, classes=classes, provisional=None)
-        spec = softmax.spec.for_network(network)
-        return replace(softmax, schema=schema, spec=spec, network=network, parts=[encoder])
+    """Fit the softmax, and fine-tune. Trials without some of the labels show what that is worth."""
+    assert rows.labels is not None
+    ranks, labels = Ranks.join(), rows.labels
+    n_labels = ranks.count(len(labels)) // ranks.size
+    is_optional = bool(features.blocks) and s.max_iter == s.learning_rate == "auto"
 
-    schema = replace(Schema.infer(codes[:1], AutoencoderSettings(scale=None)), classes=classes)
-    rows, widths = Dataset(schema, codes, labels), (codes.shape[1], len(classes))
-    spec = Spec(s, widths, (), output="softmax", loss="cross_entropy", weight_decay=s.weight_decay)
-    plan = AutoencoderSettings(
-        max_iter=max_iter, early_stopping=s.early_stopping and not s.fine_tune
+    def fixed(rows: Dataset, name: str, keep: Keep = id) -> Model:
+        return fit_softmax(s, features, rows, False, place and place.part(name), keep)
+
+    def tuned(rows: Dataset, name: str, keep: Keep = id) -> Model:
+        start = fit_softmax(s, features, rows, True, place and place.part(f"{name}-start"), keep)
+        return fine_tuned(s, start, rows, place and place.part(name), keep)
+
+    if not s.fine_tune or (is_optional and n_labels < TUNABLE_TABLE):
+        return fixed(rows, "softmax", keep)
+    if n_labels < 2 * N_FOLDS or not rows.is_in_memory:
+        return tuned(rows, "whole", keep)
+    order = np.random.default_rng(0).permutation(len(labels))
+    folds, logits, checked = folds_of(as_tensor(labels[order])).numpy(), [], []
+    for fold in range(min(N_FOLDS, math.ceil(FEWEST_CHECKED * N_FOLDS / n_labels))):
+        unseen = rows.subset(out := order[folds == fold][:MOST_CHECKED])
+        seen = rows.subset(np.setdiff1d(order, out))
+        model = tuned(seen, f"trial{fold}", keep)
+        logits.append(logits_of(model, unseen))
+        checked.append(labels[np.sort(out)])
+    (counts,) = ranks.total([as_tensor(np.bincount(labels, minlength=rows.schema.n_targets) * 1.0)])
+    calibration = Calibration.fit(torch.cat(logits), np.concatenate(checked), counts)
+    if is_optional:
+        rival = logits_of(fixed(seen, "rival"), unseen)
+        if log_loss(calibration(logits[-1]), checked[-1]) > 0.95 * log_loss(rival, checked[-1]):
+            return fixed(rows, "softmax", keep)
+    return calibration.applied(model if n_labels >= MANY_LABELS else tuned(rows, "whole", keep))
+
+
+def _unlabelled(s: ClassifierSettings, y: Array) -> Array:
+    """Return which rows have scikit-learn's mark for no label, −1, where it is no class."""
+    is_marked = np.array(
+        [it in (-1, "-1") for it in y.tolist()]
+        if y.dtype.kind in "OUT"
+        else y == -1
+        if y.dtype.kind in "if"
+        else [False] * len(y),
+        bool,
     )
-    spec = planned(spec, plan, rows, "Softmax")
-    return whole(train(spec, rows, checkpoint=checkpoint, keep=lambda model: keep(whole(model))))
-
-
-def _classes(y: Array, n_rows: int) -> tuple[Array, Array]:
-    """Return the different labels, and each row's place among them."""
-    if len(y) != n_rows:
+    others = set(y[~is_marked].tolist()) if is_marked.any() else set()
+    if s.unlabeled != "auto":
+        return is_marked & (s.unlabeled is not None)
+    if len(others) < 2 or any(str(label).startswith("-") for label in others):
+        return np.zeros_like(is_marked)
+    if others == {0, 1} and is_marked.mean() <= 0.5:
         raise FewfireError(
-            f"There are inconsistent numbers of samples: {n_rows} and {len(y)} labels."
+            "The labels are -1, 0 and 1, where -1 may be a class or mark rows without a label. "
+            "Give unlabeled=None if it is a class, and unlabeled=-1 if not."
         )
+    warnings.warn(
+        f"The {is_marked.sum():,} rows labelled -1 were taken to have no label. Give unlabeled=-1 "
+        "to confirm that, or unlabeled=None if -1 is a class.",
+        FewfireWarning,
+        stacklevel=2,
+    )
+    return is_marked
+
+
+def _classes(y: Array) -> tuple[Array, Array]:
+    """Return the different labels, and each row's place among them."""
     values = set(y.tolist())
     if any(label is None or label != label or label in (np.inf, -np.inf) for label in values):
         raise FewfireError(
@@ -134,8 +201,8 @@ def _classes(y: Array, n_rows: int) -> tuple[Array, Array]:
         raise FewfireError("Unknown label type: continuous. A classifier needs discrete classes.")
     classes, labels = np.unique(y, return_inverse=True)
     Ranks.join().require_agreement(str(classes.tolist()), "classes")
-    if len(classes) == 1:
-        raise FewfireError("y has only 1 class; a classifier needs at least 2.")
+    if len(classes) < 2:
+        raise FewfireError(f"y has only {len(classes)} class; a classifier needs at least 2.")
     return classes, labels
 
 

@@ -56,9 +56,11 @@ def fit_encoder(
     random, done, codes, own = randomness(s.random_state), list[Model](), X, rows
     for number, layer in enumerate([child(it, s, draw_seed(random)) for it in _layers(s)], 1):
         if done:
-            codes = done[-1].encode(codes)
+            codes = done[-1].encode_tamed(own.matrix)
             # Neither a warp nor a floor could be folded into the weights.
             own = first_rows(layer, codes, math.inf)
+            if own.schema.scaling.method == "pixels":  # Codes that merely look like them.
+                own = first_rows(replace(layer, scale="robust"), codes, math.inf)
             own.schema.scaling.floor[:] = -math.inf
         place = checkpoint and checkpoint.part(f"layer{number}")
         model = fit_encoder(

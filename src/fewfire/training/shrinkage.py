@@ -1,0 +1,61 @@
+"""How strongly to shrink a softmax's weights, and on which of its inputs, by cross-validation."""
+
+import torch
+from torch import Tensor
+
+N_FOLDS = 5
+#: The prior variances of a logit that are tried.
+VARIANCES = [10 ** (0.75 * step - 1.5) for step in range(8)]
+#: The held-out likelihood is divided by this. With few labels the very best choice is partly luck.
+DOUBT = 4
+#: The most axes of the inputs to use, and the steps of each trial. More change no choice.
+MOST_AXES, N_STEPS = 300, 100
+
+
+def prior_variances(blocks: list[Tensor], mixes: Tensor, targets: Tensor) -> Tensor:
+    """Return a prior variance for each block's weights.
+
+    The blocks are centred inputs of total variance 1. Each row of ``mixes`` is a way to share a
+    variance among them. The result is a posterior mean over all mixes and variances.
+    """
+    kernels, variances = torch.stack([it @ it.T for it in blocks]), targets.new_tensor(VARIANCES)
+    trials = [_held_out(torch.tensordot(mix, kernels, 1), targets, variances) for mix in mixes]
+    logits = torch.stack(trials, 1)
+    fits = (logits.log_softmax(-1) * targets[:, None, None]).sum((0, 3))
+    posterior = (fits / DOUBT).flatten().softmax(0).view_as(fits)
+    variance = (posterior.sum(0) @ variances.log()).exp()
+    return posterior.sum(1) @ mixes * variance
+
+
+def folds_of(labels: Tensor) -> Tensor:
+    """Return each row's fold. Every class is spread over them."""
+    return labels.argsort(stable=True).argsort() % N_FOLDS
+
+
+def _held_out(kernel: Tensor, targets: Tensor, variances: Tensor) -> Tensor:
+    """Return rows × variances × classes: the logits of softmaxes that never saw the row's fold.
+
+    All are fitted at once, by Nesterov's method under Böhning's bound on the curvature, which is
+    diagonal in the kernel's axes.
+    """
+    (n_rows, n_classes), folds = targets.shape, folds_of(targets.argmax(1))
+    sizes, axes = torch.linalg.eigh(kernel)
+    kept = sizes > max(1e-6 * float(sizes[-1]), float(sizes[-MOST_AXES:][0]) - 1e-12, 0)
+    inputs = torch.cat([axes[:, kept] * sizes[kept].sqrt(), kernel.new_ones(n_rows, 1)], 1)
+    ridge = (1 / variances).repeat(N_FOLDS).expand(inputs.shape[1], n_classes, -1).clone()
+    ridge[-1] = 0.01
+    rates = 1 / (inputs.square().sum(0)[:, None, None] / 2 + ridge)
+    is_seen = folds[:, None] != torch.arange(N_FOLDS, device=folds.device)
+    counts = is_seen.repeat_interleave(len(variances), 1)[:, None].to(kernel)
+
+    def logits(weights: Tensor) -> Tensor:
+        return (inputs @ weights.flatten(1)).view(n_rows, n_classes, -1)
+
+    weights = earlier = torch.zeros_like(ridge)
+    for step in range(N_STEPS):
+        ahead = weights.lerp(earlier, -step / (step + 3))
+        errors = logits(ahead).softmax(1).sub_(targets[..., None]).mul_(counts)
+        gradient = (inputs.T @ errors.flatten(1)).view_as(ahead).addcmul_(ridge, ahead)
+        weights, earlier = ahead.addcmul_(rates, gradient, value=-1), weights
+    every = logits(weights).view(n_rows, n_classes, N_FOLDS, -1)
+    return every[torch.arange(n_rows, device=folds.device), :, folds].mT
