@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from timing import has_bfloat16
 from torch import nn
 
 WIDTHS, DROPOUT, EPOCHS, BATCH, RATE = (300, 150, 300), 0.3, 10, 150, 2e-3
@@ -29,7 +30,7 @@ def with_torch(X, seed, device="cpu"):
     for _ in range(EPOCHS):
         for chosen in torch.randperm(len(rows), device=device).split(BATCH):
             batch = rows[chosen]
-            with torch.autocast(device, torch.bfloat16):
+            with torch.autocast(device, torch.bfloat16, has_bfloat16(device)):
                 loss = nn.functional.mse_loss(model(batch), batch)
             optimizer.zero_grad()
             loss.backward()

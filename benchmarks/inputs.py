@@ -14,6 +14,56 @@ def mnist(folder, part="train"):
     return images.reshape(len(images), -1).astype(np.float32) / 255
 
 
+#: Each mixed table's label. The defaults were tuned on the first four.
+LABELS = {
+    "churn": "churn",
+    "credit": "Status",
+    "college": "Private",
+    "loans": "term",
+    "sacramento": "type",
+    "stackoverflow": "Remote",
+}
+
+
+def mixed_tables(folder):
+    """Yield each table's name, its numbers and its texts of few values, and its label."""
+    import pandas as pd
+
+    for name, label in LABELS.items():
+        table = pd.read_csv(Path(folder, "mixed", f"{name}.csv"))
+        texts = table.select_dtypes(exclude="number").astype(object)
+        yield (
+            name,
+            table.select_dtypes("number").astype(float).join(texts.loc[:, texts.nunique() <= 200]),
+            label,
+        )
+
+
+def picture_sets(folder):
+    """Yield the name, pictures and labels of sets other than MNIST."""
+    import tarfile
+
+    from PIL import Image
+    from sklearn.datasets import load_digits
+
+    import fewfire as ff
+
+    yield "8 × 8 digits", load_digits().images, load_digits().target
+    with tarfile.open(Path(folder, "pictures", "cifar10.tar.gz")) as archive:
+        found = [
+            (np.array(Image.open(archive.extractfile(it))), Path(it.name).parent.name)
+            for it in archive
+            if it.name.endswith(".jpg")
+        ]
+    pictures, names = zip(*found[::2], strict=True)
+    yield "CIFAR-10", np.stack(pictures), np.unique(names, return_inverse=True)[1]
+    if (fashion := Path(folder, "fashion")).exists():
+        yield (
+            "Fashion-MNIST",
+            *(ff.read(fashion / f"t10k-{it}-ubyte.gz") for it in ("images-idx3", "labels-idx1")),
+        )
+
+
 def patches(seed):
     from sklearn.datasets import load_sample_images
 

@@ -13,7 +13,8 @@ import jobs
 import sparse_peers
 from cleaning import outliers, pictures
 from corners import fits, inference, table
-from imputing import imputing
+from imputing import gaps, imputing
+from labelling import labels
 from scale import memory, ranks, shards
 from timing import main
 
@@ -43,6 +44,18 @@ def topk(folder, seeds):
 
 
 if __name__ == "__main__":
-    others = [outliers, imputing, pictures, memory, shards, ranks, fits, inference, table]
+    others = [
+        outliers,
+        imputing,
+        gaps,
+        labels,
+        pictures,
+        memory,
+        shards,
+        ranks,
+        fits,
+        inference,
+        table,
+    ]
     default = ["patches", "digits", "denoising", "topk"]
     main([patches, digits, denoising, topk, *others], __doc__, default)

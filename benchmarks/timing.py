@@ -7,6 +7,15 @@ from collections import defaultdict
 import numpy as np
 
 
+def has_bfloat16(device):
+    """Where bfloat16 is emulated, it would slow a peer down many times."""
+    import torch
+
+    from fewfire.network.products import has_fast_bfloat16
+
+    return has_fast_bfloat16(torch.device(device))
+
+
 def seconds(function, *arguments):
     began = time.perf_counter()
     function(*arguments)

@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import torch
+from timing import has_bfloat16
 
 EPOCHS, BATCH, RATE = 3, 1024, 2e-3
 
@@ -31,7 +32,7 @@ class SaeLens:
             lr=RATE,
             lr_end=RATE / 10,
             lr_decay_steps=steps // 2,
-            autocast=True,
+            autocast=has_bfloat16(device),
             device=device,
         )
         self.trainer = SAETrainer(settings, self.sae, iter(()))
