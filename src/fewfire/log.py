@@ -1,16 +1,24 @@
 """Telling the user what was made of their data, through the logger ``fewfire``."""
 
 import logging
+import os
+import sys
 from typing import Any
-
-from fewfire.machine.ranks import Ranks
 
 LOGGER = logging.getLogger("fewfire")
 
 
+def leads() -> bool:
+    """Whether this is the process that prints and writes. Without torch, there is no group."""
+    if "torch" not in sys.modules:
+        return os.environ.get("RANK", "0") == "0"
+    from fewfire.machine.ranks import Ranks
+
+    return Ranks.join().leads
+
+
 def is_heard() -> bool:
-    """Only the leading process speaks."""
-    return LOGGER.isEnabledFor(logging.INFO) and Ranks.join().leads
+    return LOGGER.isEnabledFor(logging.INFO) and leads()
 
 
 def say(*lines: str) -> None:

@@ -31,7 +31,7 @@ class Rule:
 def one_of(*options: str | int | None) -> Rule:
     spellings = [str(option).lower() for option in options]
     return Rule(
-        " or ".join(map(repr, options)),
+        f"one of {list(options)}" if len(options) > 3 else " or ".join(map(repr, options)),
         lambda value: isinstance(value, str | Integral | None) and value in options,
         lambda text: options[spellings.index(text.lower())],
     )

@@ -16,6 +16,16 @@ from fewfire.rules import AUTO, COUNT, NAME, NONE, NOT_NEGATIVE, POSITIVE, SWITC
 Labels = str | float | Sequence[str | float] | None
 
 
+#: The parts that can be asked for by name. Their classes, in ``network/``, need torch.
+ACTIVATIONS = "sigmoid", "tanh", "relu", "elu", "linear"
+LOSSES = "squared", "cross_entropy"
+PENALTIES, SELECTIONS = ("kl", "squared", "l1"), ("topk", "batch_topk", "jumprelu")
+NOISES = "gaussian", "dropout", "masking", "salt_pepper", "swap"
+EXPORTS = "saelens", "sparsify", "onnx", "mat"
+#: The penalties that aim at ``sparsity_target``.
+TARGETED = "kl", "squared"
+
+
 def setting(default: Any, rule: Rule, doc: str, *, kw_only: bool = True) -> Any:
     return field(default=default, metadata={"rule": rule, "doc": doc}, kw_only=kw_only)
 
@@ -68,7 +78,7 @@ class AutoencoderSettings(TableSettings):
     )
     activation: str = setting(
         "auto",
-        NAME,
+        one_of("auto", *ACTIVATIONS),
         "The hidden units: sigmoid, tanh, relu, elu or linear. auto takes sigmoid for the kl and "
         "squared penalties, relu for other sparse codes and with noise, and otherwise elu.",
     )
@@ -79,7 +89,9 @@ class AutoencoderSettings(TableSettings):
     )
     tied: bool = setting(False, SWITCH, "Make the decoder's weights the encoder's, transposed.")
     loss: str = setting(
-        "squared", NAME, "squared, or cross_entropy for targets within [0, 1]; summed over columns."
+        "squared",
+        one_of(*LOSSES),
+        "squared, or cross_entropy for targets within [0, 1]; summed over columns.",
     )
     weight_decay: float | str = setting(
         "auto",
@@ -89,7 +101,7 @@ class AutoencoderSettings(TableSettings):
     )
     sparsity: str | None = setting(
         None,
-        NONE | NAME,
+        one_of(None, *PENALTIES, *SELECTIONS),
         "A penalty (kl, squared, l1), or a rule that keeps k units a row (topk, batch_topk, "
         "jumprelu).",
     )
@@ -104,7 +116,7 @@ class AutoencoderSettings(TableSettings):
     )
     noise: str | None = setting(
         None,
-        NONE | NAME,
+        one_of(None, *NOISES),
         "Corrupts the inputs in training: gaussian, dropout, masking, salt_pepper or swap.",
     )
     noise_level: float | str = setting(

@@ -6,13 +6,11 @@ from itertools import pairwise
 import numpy as np
 import torch
 
+from fewfire.conflicts import activation
 from fewfire.machine.hardware import CPU
 from fewfire.network.network import Network
 from fewfire.network.sparse.selection import SELECTIONS
 from fewfire.settings import AutoencoderSettings, RunSettings, unless_auto
-
-#: The penalties that aim at ``sparsity_target``.
-TARGETED = ("kl", "squared")
 
 #: Below this rate the weights stand still, so nothing that they would have to follow may move.
 NEGLIGIBLE_RATE = 1e-6
@@ -73,11 +71,6 @@ class Spec:
         """A tensor of the type to train in, on the device to train on."""
         dtype = torch.float64 if self.precision == "float64" else torch.float32
         return torch.empty(0, dtype=dtype, device=self.device)
-
-
-def activation(s: AutoencoderSettings) -> str:
-    default = "sigmoid" if s.sparsity in TARGETED else "relu" if s.sparsity or s.noise else "elu"
-    return str(unless_auto(s.activation, default))
 
 
 def hidden(s: AutoencoderSettings, width: int, n_rows: int = 0) -> tuple[int, ...]:

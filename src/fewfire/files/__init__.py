@@ -3,9 +3,17 @@
 Keyword arguments are the command's flags. What a command prints goes to the logger ``fewfire``.
 """
 
-from fewfire.files.applying import denoise, encode, export, info, predict, report
-from fewfire.files.cleaning import impute, outliers
-from fewfire.files.training import train
+from fewfire.files.commands import (
+    denoise,
+    encode,
+    export,
+    impute,
+    info,
+    outliers,
+    predict,
+    report,
+    train,
+)
 
 __all__ = [
     "denoise",

@@ -8,25 +8,23 @@ import numpy as np
 
 from fewfire import images, interchange
 from fewfire.errors import FewfireError
-from fewfire.files.arguments import open_model, read_options, require_distinct
-from fewfire.files.content import open_content, writes_table
+from fewfire.files.arguments import Flags, require_distinct
+from fewfire.files.content import open_content, open_model, writes_table
 from fewfire.interchange import dictionaries
-from fewfire.io import pictures, reading, writing
+from fewfire.io import formats, pictures, reading, writing
 from fewfire.io.atomic import PathLike
 from fewfire.io.formats import explained, suffix_of
 from fewfire.io.matrices import Tabular
-from fewfire.log import aligned, say
+from fewfire.log import say
 from fewfire.model.classifier import Classifier
-from fewfire.model.describing import facts
 from fewfire.model.model import Model
 from fewfire.model.reconstructor import Reconstructor
+from fewfire.settings import ReadOptions
 
 
-def encode(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> None:
-    """Write each row's code; in a table, beside the columns that were not learnt from."""
-    require_distinct(out, data, model)
-    writing.require_format(out)
-    options = read_options(flags)
+def encode(
+    model: PathLike, data: PathLike, out: PathLike, options: ReadOptions, flags: Flags
+) -> None:
     encoder = open_model(model, (Reconstructor, Classifier), "encode", flags)
     content, width = open_content(data, options, encoder), encoder.n_units
     if writes_table(out):
@@ -43,22 +41,22 @@ def encode(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> None
     say(f"Wrote {out}.")
 
 
-def denoise(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> None:
-    """Write restored rows, a restored picture, or a folder of them."""
-    require_distinct(out, data, model)
-    options, found = read_options(flags), reading.pictures_at(data)
+def denoise(
+    model: PathLike, data: PathLike, out: PathLike, options: ReadOptions, flags: Flags
+) -> None:
+    found = reading.pictures_at(data)
     denoiser = open_model(model, Reconstructor, "denoise", flags)
-    if found and suffix_of(out) not in writing.SUFFIXES:
+    if found and suffix_of(out) not in formats.WRITTEN:
         _denoise_pictures(denoiser, found, Path(out), Path(data).is_file())
     else:
-        writing.require_format(out)
+        formats.require_format(out)
         open_content(data, options, denoiser).rewrite(denoiser, out, denoiser.reconstruct)
     say(f"Wrote {out}.")
 
 
 def _denoise_pictures(model: Model, found: list[Path], out: Path, is_single: bool) -> None:
     if is_single:
-        writing.require_format(out, pictures.SUFFIXES)
+        formats.require_format(out, formats.PICTURES)
         targets = [out]
     else:
         root = Path(os.path.commonpath([path.parent for path in found]))
@@ -71,14 +69,10 @@ def _denoise_pictures(model: Model, found: list[Path], out: Path, is_single: boo
         pictures.write_picture(target, restored)
 
 
-def predict(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> None:
-    """Write a classifier's label for each row; in a table, with its probability."""
-    require_distinct(out, data, model)
-    writing.require_format(out)
-    options, purpose = (
-        read_options(flags),
-        "predict labels; fewfire train --labels makes one that can",
-    )
+def predict(
+    model: PathLike, data: PathLike, out: PathLike, options: ReadOptions, flags: Flags
+) -> None:
+    purpose = "predict labels; fewfire train --labels makes one that can"
     classifier = open_model(model, Classifier, purpose, flags)
     content, classes = open_content(data, options, classifier), classifier.classes
     classes = np.array(classes.tolist()) if classes.dtype == object else classes
@@ -95,14 +89,16 @@ def predict(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> Non
 
 
 def report(
-    model: PathLike, data: PathLike, out: PathLike, text: str | None = None, **flags: Any
+    model: PathLike,
+    data: PathLike,
+    out: PathLike,
+    options: ReadOptions,
+    flags: Flags,
+    text: str | None,
 ) -> None:
-    """Write the HTML report. ``text`` names columns to show, or a file with a line for each row."""
     from fewfire.report import write as write_page
 
-    require_distinct(out, data, model, text if text and Path(text).is_file() else None)
-    writing.require_format(out, (".html", ".htm"))
-    options, purpose = read_options(flags), "be reported on; that is for autoencoders and stacks"
+    purpose = "be reported on; that is for autoencoders and stacks"
     subject = open_model(model, Reconstructor, purpose, flags)
     content, rows = open_content(data, options, subject).whole(subject)
     write_page(subject, rows, out, _texts(text, content, options.encoding) if text else None)
@@ -124,14 +120,7 @@ def _texts(source: str, content: Any, encoding: str | None) -> list[str]:
 
 
 def export(model: PathLike, out: PathLike, to: str) -> None:
-    """Write a saved model in another tool's format."""
-    for name in "", *dictionaries.FILES.get(to, ()):
+    for name in dictionaries.FILES.get(to, ()):
         require_distinct(Path(out, name), model)
     interchange.export(interchange.read_model(model), out, to)
     say(f"Wrote {out}.")
-
-
-def info(model: PathLike) -> None:
-    """Describe a saved model."""
-    found = interchange.read_model(model)
-    say(*aligned(facts(found) | found.schema.layout.facts()))

@@ -1,25 +1,29 @@
 """A command's flags and paths: sorting them, and refusing those that would do harm."""
 
 import os
-from dataclasses import fields, replace
+from dataclasses import InitVar, dataclass, fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from fewfire import settings
+from fewfire.conflicts import check
 from fewfire.errors import FewfireError
-from fewfire.interchange import read_model
-from fewfire.io import reading
-from fewfire.io.atomic import PathLike
-from fewfire.io.formats import suffix_of
-from fewfire.model.model import Model
-from fewfire.settings import ReadOptions, check, listed
+from fewfire.io.atomic import PathLike, require_writable
+from fewfire.io.formats import files_at, require_format, suffix_of
+from fewfire.settings import (
+    AutoencoderSettings,
+    ClassifierSettings,
+    ReadOptions,
+    StackSettings,
+    listed,
+)
 
 Flags = dict[str, Any]
-Kind = TypeVar("Kind", bound=Model)
 
 
-def take(flags: Flags, settings: type, *only: str) -> Flags:
-    """Remove and return the flags that are parameters of ``settings``."""
-    names = only or [entry.name for entry in fields(settings)]
+def take(flags: Flags, kind: type, *only: str) -> Flags:
+    """Remove and return the flags that are parameters of ``kind``."""
+    names = only or [entry.name for entry in fields(kind)]
     return {name: flags.pop(name) for name in names if name in flags}
 
 
@@ -27,13 +31,13 @@ def read_options(flags: Flags) -> ReadOptions:
     """Remove the flags that say how to read a file. What marks a gap is the model's business."""
     names = [entry.name for entry in fields(ReadOptions) if entry.name != "default_missing"]
     options = ReadOptions(**take(flags, ReadOptions, *names))
-    check(options)
+    settings.check(options)
     return options
 
 
 def require_distinct(output: PathLike, *inputs: PathLike | None) -> None:
     for given in filter(None, inputs):
-        files = [Path(given), *reading.files_at(given)]
+        files = [Path(given), *files_at(given)]
         is_inside = Path(os.path.realpath(output)).is_relative_to(os.path.realpath(given))
         if is_inside and Path(given).is_dir() and suffix_of(output) in map(suffix_of, files[1:]):
             raise FewfireError(f"{output} would become a part of {given}. Choose another -o.")
@@ -43,19 +47,65 @@ def require_distinct(output: PathLike, *inputs: PathLike | None) -> None:
             )
 
 
-def open_model(
-    path: PathLike, kind: type[Kind] | tuple[type[Kind], ...], purpose: str, flags: Flags
-) -> Kind:
-    """``missing`` adds to the model's markers; only ``device`` and ``verbose`` may be there too."""
+def training_settings(flags: Flags, tuning: Flags, stack: bool, classifies: bool) -> Any:
+    running = {name: flags[name] for name in ("device", "random_state", "verbose") if name in flags}
+    if "dropout" in tuning and not classifies:
+        raise FewfireError("--dropout is for --labels. For noisy inputs, give --noise dropout.")
+    if "unlabeled" in tuning and not classifies:
+        raise FewfireError("--unlabeled is for --labels.")
+    if tuning and not (stack or classifies):
+        raise FewfireError("--fine-tune and --no-fine-tune are for --stack or --labels.")
+    if classifies and not (stack or {"sparsity", "noise"} & set(flags)):
+        flags = {"noise": "gaussian", **flags}
+    # The penalty's own flags say plainly enough that a penalty is wanted, and likewise for noise.
+    if "sparsity" not in flags and {"sparsity_target", "sparsity_weight", "k"} & set(flags):
+        flags = {"sparsity": "topk" if "k" in flags else "kl", **flags}
+    if "noise_level" in flags:
+        flags = {"noise": "gaussian", **flags}
+    first = AutoencoderSettings(**flags)
+    check(first)
+    encoder: Any = first
+    if stack:
+        if isinstance(first.hidden, str):
+            raise FewfireError("--stack needs the widths, such as --hidden 200,100.")
+        inner = replace(first, ignore=None, categorical=None, numeric=None, missing=None)
+        widths = list(map(int, listed(first.hidden)))
+        layers = [replace(inner if i else first, hidden=width) for i, width in enumerate(widths)]
+        encoder = StackSettings(layers, tuning.get("fine_tune", True) and not classifies, **running)
+    return ClassifierSettings(encoder, **tuning, **running) if classifies else encoder
+
+
+def require_not_training(flags: Flags) -> None:
     for name in sorted(flags.keys() - {"device", "verbose", "missing"}):
         raise FewfireError(
             f"--{name.replace('_', '-')} is for training, so it cannot be used with a saved model."
         )
-    model = read_model(path)
-    if not isinstance(model, kind):
-        raise FewfireError(f"The {model.settings.kind} in {path} cannot {purpose}.")
-    if "missing" in flags:
-        layout = model.schema.layout.tabular
-        layout = replace(layout, missing=[*layout.missing, *listed(flags["missing"])])
-        model.schema = replace(model.schema, layout=layout)
-    return model.with_settings(replace(model.settings, device=flags.get("device", "auto")))
+
+
+@dataclass
+class Cleaning:
+    """The arguments of ``outliers`` or ``impute``, checked. ``settings`` are for training."""
+
+    data: PathLike
+    out: PathLike
+    model: PathLike | None
+    save: PathLike | None
+    flags: Flags
+    kind: InitVar[Any]
+
+    def __post_init__(self, kind: Any) -> None:
+        flags, save, self.options = self.flags, self.save, read_options(self.flags)
+        require_format(self.out)
+        require_distinct(self.out, self.data, self.model)
+        if self.model:
+            require_not_training(flags | ({"save": save} if save else {}))
+            return
+        if save:
+            require_writable(save)
+            require_distinct(save, self.data)
+            if os.path.realpath(save) == os.path.realpath(self.out):
+                raise FewfireError("--save and -o name the same file.")
+        self.settings = own = kind(**take(flags, kind))
+        own.autoencoder = AutoencoderSettings(**flags, random_state=own.random_state)
+        settings.check(own)
+        check(own.autoencoder)

@@ -1,38 +1,26 @@
 """Outliers and gaps: train or load a model, and write the table back."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fewfire.data.layout import as_array
-from fewfire.errors import FewfireError
-from fewfire.files.arguments import Flags, open_model, read_options, require_distinct, take
-from fewfire.files.content import Content, open_content, writes_table
+from fewfire.files.arguments import Cleaning
+from fewfire.files.content import Content, open_content, open_model, writes_table
 from fewfire.io import writing
-from fewfire.io.atomic import PathLike, require_writable
 from fewfire.io.matrices import Array
 from fewfire.log import aligned, briefly, say
 from fewfire.model import file
 from fewfire.model.detector import Detector
 from fewfire.model.imputer import Imputer
 from fewfire.model.model import Model
-from fewfire.rules import COUNT
-from fewfire.settings import AutoencoderSettings, DetectorSettings, ImputerSettings
 from fewfire.training import detector, imputer
 from fewfire.training.resolve import draw_seed
 
 
-def outliers(
-    data: PathLike,
-    out: PathLike,
-    model: PathLike | None = None,
-    save: PathLike | None = None,
-    **flags: Any,
-) -> None:
-    """Score and flag each row, by the saved detector ``model`` or by one trained on ``data``."""
-    found, content = _prepared(Detector, data, out, model, save, flags)
+def outliers(job: Cleaning) -> None:
+    (found, content), out = _prepared(Detector, job), job.out
     counts = np.zeros(2, int)
 
     def judged(rows: Any) -> Any:
@@ -80,22 +68,8 @@ def _reasons(found: Detector, matrix: Array, blame: Array) -> list[list[str]]:
     ]
 
 
-def impute(
-    data: PathLike,
-    out: PathLike,
-    model: PathLike | None = None,
-    save: PathLike | None = None,
-    draws: int | None = None,
-    **flags: Any,
-) -> None:
-    """Fill the gaps, by the saved imputer ``model`` or by one trained on ``data``.
-
-    With ``draws``, write that many copies one after another, with their gaps drawn at random.
-    """
-    if not (draws is None or COUNT.accepts(draws)):
-        raise FewfireError(f"draws must be {COUNT.text}, not {draws!r}.")
-    seed = flags.pop("random_state", None) if model and draws else flags.get("random_state")
-    found, content = _prepared(Imputer, data, out, model, save, flags)
+def impute(job: Cleaning, draws: int | None, seed: Any) -> None:
+    (found, content), out = _prepared(Imputer, job), job.out
     counts, random = (
         np.zeros(found.schema.layout.n_features),
         np.random.default_rng(draw_seed(seed)),
@@ -123,39 +97,23 @@ def _error_table(found: Imputer, counts: Array) -> list[str]:
     return ["Mean errors on known cells that were hidden:", *aligned(rows)] if errors else []
 
 
-#: For each kind of model: what it is for, its settings, its training, and the columns it adds.
-_KINDS: dict[type[Model], tuple[str, Any, Callable[[Any, Any], Model], int | None]] = {
-    Detector: ("find outliers", DetectorSettings, detector.fit, 4),
-    Imputer: ("fill gaps", ImputerSettings, imputer.fit, None),
+#: For each kind of model: what it is for, its training, and the columns that it adds.
+_KINDS: dict[type[Model], tuple[str, Callable[[Any, Any], Model], int | None]] = {
+    Detector: ("find outliers", detector.fit, 4),
+    Imputer: ("fill gaps", imputer.fit, None),
 }
 
 
-def _prepared(
-    kind: type[Model],
-    data: PathLike,
-    out: PathLike,
-    saved: PathLike | None,
-    save: PathLike | None,
-    flags: Flags,
-) -> tuple[Any, Content]:
+def _prepared(kind: type[Model], job: Cleaning) -> tuple[Any, Content]:
     """Return the saved or newly trained model, and the data."""
-    (purpose, settings_type, fit, n_added), options = _KINDS[kind], read_options(flags)
-    writing.require_format(out)
-    require_distinct(out, data, saved)
-    if saved:
-        model = open_model(saved, kind, purpose, flags | ({"save": save} if save else {}))
-        return model, open_content(data, options, model)
-    if save:
-        require_writable(save)
-        require_distinct(save, data)
-        if os.path.realpath(save) == os.path.realpath(out):
-            raise FewfireError("--save and -o name the same file.")
-    settings = settings_type(**take(flags, settings_type))
-    settings.autoencoder = AutoencoderSettings(**flags, random_state=settings.random_state)
-    content = open_content(data, options)
-    content.require_holds(out, n_added)
-    model = fit(settings, content.sample()[0])
-    if save:
-        file.save(model, save)
-        say(f"Wrote {save}.")
+    purpose, fit, n_added = _KINDS[kind]
+    if job.model:
+        model = open_model(job.model, kind, purpose, job.flags)
+        return model, open_content(job.data, job.options, model)
+    content = open_content(job.data, job.options)
+    content.require_holds(job.out, n_added)
+    model = fit(job.settings, content.sample()[0])
+    if job.save:
+        file.save(model, job.save)
+        say(f"Wrote {job.save}.")
     return model, content

@@ -1,26 +1,30 @@
 """A command's data: rows to train on, and batches with their results beside them."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fewfire import images
 from fewfire.errors import FewfireError
-from fewfire.io import pictures, reading, writing
+from fewfire.files.arguments import Flags
+from fewfire.interchange import read_model
+from fewfire.io import formats, pictures, reading, writing
 from fewfire.io.atomic import PathLike
 from fewfire.io.formats import suffix_of
 from fewfire.io.matrices import Array
 from fewfire.machine.ranks import Ranks
 from fewfire.model.model import Model
-from fewfire.settings import ReadOptions
+from fewfire.settings import ReadOptions, listed
 
 #: Results are computed and written this many values at a time.
 BATCH_VALUES = 4_000_000
 
 #: From a batch of rows, as the model needs them, to what is to be written for them.
 Work = Callable[[Any], Any]
+Kind = TypeVar("Kind", bound=Model)
 
 
 class Content:
@@ -106,4 +110,18 @@ def write(path: PathLike, parts: Iterable[Any]) -> None:
 
 
 def writes_table(path: PathLike) -> bool:
-    return suffix_of(path) in writing.TABLE_SUFFIXES
+    return suffix_of(path) in formats.WRITTEN_TABLES
+
+
+def open_model(
+    path: PathLike, kind: type[Kind] | tuple[type[Kind], ...], purpose: str, flags: Flags
+) -> Kind:
+    """The flag ``missing`` adds to the model's markers."""
+    model = read_model(path)
+    if not isinstance(model, kind):
+        raise FewfireError(f"The {model.settings.kind} in {path} cannot {purpose}.")
+    if "missing" in flags:
+        layout = model.schema.layout.tabular
+        layout = replace(layout, missing=[*layout.missing, *listed(flags["missing"])])
+        model.schema = replace(model.schema, layout=layout)
+    return model.with_settings(replace(model.settings, device=flags.get("device", "auto")))

@@ -12,7 +12,7 @@ import torch
 from fewfire.data.columns import Columns
 from fewfire.data.doubts import unseen_levels
 from fewfire.files.content import Content, Work, batch_size, write
-from fewfire.io import reading, writing
+from fewfire.io import formats, reading, writing
 from fewfire.io.atomic import PathLike
 from fewfire.io.formats import suffix_of
 from fewfire.io.matrices import Array
@@ -58,7 +58,7 @@ class TableContent(Content):
             workbook.require_sheet_size(n_rows, table.shape[1] + (n_added or 0))
             for part in self._tables():
                 workbook.require_cells_fit(part)
-        elif n_added is None and suffix_of(out) not in writing.TABLE_SUFFIXES:
+        elif n_added is None and suffix_of(out) not in formats.WRITTEN_TABLES:
             for place, cells in enumerate((table := table.without_index()).columns):
                 is_numbers = (
                     cells.form == "text"
@@ -79,7 +79,7 @@ class TableContent(Content):
                 if place is not None:
                     columns[place] = cells
             table = replace(table, columns=columns)
-            if suffix_of(out) not in writing.TABLE_SUFFIXES:
+            if suffix_of(out) not in formats.WRITTEN_TABLES:
                 return table.without_index()
             numbers = np.full(len(table), draw + 1)
             return table.beside(writing.named_columns(draw=numbers)) if draws else table
@@ -122,7 +122,7 @@ class TableContent(Content):
     def _typed_batches(self, model: Model, out: PathLike, width: int) -> Iterator[Table]:
         """A typed file must know its columns' types from the start, so that takes a pass."""
         is_text = suffix_of(self.file.paths[0]) not in (".parquet", ".xlsx")
-        if not is_text or suffix_of(out) in writing.TEXT_SUFFIXES:
+        if not is_text or suffix_of(out) in formats.WRITTEN_TEXTS:
             return self._cut(model, width)
         layout, first = _layout(model), next(self._tables())
         places = self._view(model, first)[1]

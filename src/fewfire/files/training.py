@@ -1,7 +1,7 @@
 """Training an autoencoder, a stack or a classifier on a file."""
 
 import time
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,49 +10,34 @@ import numpy as np
 from fewfire import images
 from fewfire.data.layout import as_array, intake
 from fewfire.errors import FewfireError
-from fewfire.files.arguments import Flags, read_options, require_distinct, take
+from fewfire.files.arguments import Flags
 from fewfire.files.content import Content, open_content
 from fewfire.io import pictures, reading
-from fewfire.io.atomic import PathLike, require_writable
+from fewfire.io.atomic import PathLike
 from fewfire.io.matrices import Tabular, is_on_disk
 from fewfire.log import aligned, say
-from fewfire.machine.ranks import Ranks
 from fewfire.model import file
 from fewfire.model.describing import facts
 from fewfire.model.model import Model
 from fewfire.settings import (
-    AutoencoderSettings,
-    ClassifierSettings,
     ReadOptions,
-    StackSettings,
     listed,
 )
 from fewfire.training import classifier
 from fewfire.training import encoder as encoders
-from fewfire.training.checking import check
 
 
 def train(
     data: PathLike,
     out: PathLike,
-    stack: bool = False,
-    labels: str | None = None,
-    patch: int | None = None,
-    patches: int = 100_000,
-    checkpoint: PathLike | None = None,
-    **flags: Any,
+    options: ReadOptions,
+    flags: Flags,
+    settings_of: Callable[[Flags], Any],
+    labels: str | None,
+    patch: int | None,
+    patches: int,
+    checkpoint: PathLike | None,
 ) -> None:
-    """Train on a file and save the model. ``labels`` names a column or a file."""
-    options, tuning = (
-        read_options(flags),
-        take(flags, ClassifierSettings, "fine_tune", "dropout", "unlabeled"),
-    )
-    _settings(flags, tuning, stack, labels is not None)  # Refuses bad flags at once.
-    require_distinct(out, data, labels if labels and Path(labels).is_file() else None)
-    if Ranks.join().leads:
-        require_writable(out)
-    if patch and labels:
-        raise FewfireError("--patch cannot be used with --labels, which label whole pictures.")
     if patch:
         arguments: tuple[Any, ...] = (_patches(data, options, patch, patches, flags),)
     elif reading.pictures_at(data) and Path(data).is_file():
@@ -64,7 +49,7 @@ def train(
             if labels is not None
             else content.sample()[:1]
         )
-    settings = _settings(flags, tuning, stack, labels is not None)
+    settings = settings_of(flags)
     fit: Any = encoders.fit if labels is None else classifier.fit
     began, so_far = time.perf_counter(), list[Model]()
     try:
@@ -79,34 +64,6 @@ def train(
         f"Trained on {sum(part.shape[0] for part in arguments[::2]):,} rows in {seconds:.1f} s. "
         f"Wrote {out}."
     )
-
-
-def _settings(flags: Flags, tuning: Flags, stack: bool, classifies: bool) -> Any:
-    running = {name: flags[name] for name in ("device", "random_state", "verbose") if name in flags}
-    if "dropout" in tuning and not classifies:
-        raise FewfireError("--dropout is for --labels. For noisy inputs, give --noise dropout.")
-    if "unlabeled" in tuning and not classifies:
-        raise FewfireError("--unlabeled is for --labels.")
-    if tuning and not (stack or classifies):
-        raise FewfireError("--fine-tune and --no-fine-tune are for --stack or --labels.")
-    if classifies and not (stack or {"sparsity", "noise"} & set(flags)):
-        flags = {"noise": "gaussian", **flags}
-    # The penalty's own flags say plainly enough that a penalty is wanted, and likewise for noise.
-    if "sparsity" not in flags and {"sparsity_target", "sparsity_weight", "k"} & set(flags):
-        flags = {"sparsity": "topk" if "k" in flags else "kl", **flags}
-    if "noise_level" in flags:
-        flags = {"noise": "gaussian", **flags}
-    first = AutoencoderSettings(**flags)
-    check(first)
-    encoder: Any = first
-    if stack:
-        if isinstance(first.hidden, str):
-            raise FewfireError("--stack needs the widths, such as --hidden 200,100.")
-        inner = replace(first, ignore=None, categorical=None, numeric=None, missing=None)
-        widths = np.atleast_1d(first.hidden).tolist()
-        layers = [replace(inner if i else first, hidden=width) for i, width in enumerate(widths)]
-        encoder = StackSettings(layers, tuning.get("fine_tune", True) and not classifies, **running)
-    return ClassifierSettings(encoder, **tuning, **running) if classifies else encoder
 
 
 def _patches(data: PathLike, options: ReadOptions, size: int, count: int, flags: Flags) -> Any:

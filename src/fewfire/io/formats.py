@@ -1,13 +1,22 @@
 """Telling files by their names, and naming them in what goes wrong."""
 
+import errno
+import glob
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from fewfire.errors import FewfireError
-from fewfire.io.atomic import PathLike
+from fewfire.io.atomic import PathLike, require_writable
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
+PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+WRITTEN_TEXTS = (".csv", ".tsv")
+WRITTEN_TABLES = (*WRITTEN_TEXTS, ".parquet", ".xlsx")
+WRITTEN = (".npy", ".npz", ".mat", *WRITTEN_TABLES)
 
 
 def suffix_of(path: PathLike) -> str:
@@ -37,3 +46,35 @@ def explained(path: Path, *damage: type[BaseException]) -> Iterator[None]:
         raise FewfireError(
             f"Cannot read {path}, which is damaged, cut short or of another format: {error}."
         ) from None
+
+
+def files_at(path: PathLike) -> list[Path]:
+    """Return the file itself, or a folder's or a glob's files in order of name."""
+    path = Path(path)
+    if path.is_dir():
+        found = [
+            p
+            for p in path.rglob("*")
+            if not any(part.startswith(".") for part in p.relative_to(path).parts)
+        ]
+    else:
+        found = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    if not found and not path.is_dir():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    return sorted((p for p in found if p.is_file()), key=_natural_order)
+
+
+def _natural_order(path: Path) -> list[Any]:
+    """shard2 comes before shard10."""
+    return [
+        int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path)))
+    ]
+
+
+def require_format(path: PathLike, suffixes: tuple[str, ...] = WRITTEN) -> None:
+    """Raise now the error that writing would raise about the name."""
+    if suffix_of(path) not in suffixes:
+        raise FewfireError(
+            f"Cannot write {path}: its extension must be one of {', '.join(suffixes)}."
+        )
+    require_writable(path)

@@ -9,9 +9,8 @@ import numpy as np
 
 from fewfire.errors import FewfireError
 from fewfire.io.atomic import replacing
+from fewfire.io.formats import PICTURES
 from fewfire.io.matrices import Array
-
-SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 
 #: A whole picture that is to be one row has at most this many values; larger ones need patches.
 MAX_ROW_VALUES = 512 * 512 * 3
@@ -41,7 +40,7 @@ def write_picture(path: Path, picture: Array) -> None:
 
     suffix = path.suffix.lower()
     depths = {".png": ("uint8", "uint16"), ".jpg": ("uint8",), ".jpeg": ("uint8",)}
-    if suffix not in SUFFIXES or picture.dtype.name not in depths.get(suffix, [picture.dtype.name]):
+    if suffix not in PICTURES or picture.dtype.name not in depths.get(suffix, [picture.dtype.name]):
         raise FewfireError(f"{path} cannot hold a picture of {picture.dtype}. Name a .tif file.")
     with replacing(path) as temporary:
         cv2.imencode(suffix, _swapped(picture))[1].tofile(temporary)

@@ -1,9 +1,5 @@
 """Any file that fewfire reads, by its name."""
 
-import errno
-import glob
-import os
-import re
 import warnings
 import zipfile
 import zlib
@@ -19,7 +15,7 @@ from fewfire import settings
 from fewfire.errors import FewfireError, FewfireWarning
 from fewfire.io import arrays, pictures, shards
 from fewfire.io.atomic import PathLike
-from fewfire.io.formats import explained, is_table_file, suffix_of
+from fewfire.io.formats import PICTURES, explained, files_at, is_table_file, suffix_of
 from fewfire.io.matrices import is_sparse
 from fewfire.settings import ReadOptions
 
@@ -55,37 +51,14 @@ def read(path: PathLike, **options: Any) -> Any:
     return frame
 
 
-def files_at(path: PathLike) -> list[Path]:
-    """Return the file itself, or a folder's or a glob's files in order of name."""
-    path = Path(path)
-    if path.is_dir():
-        found = [
-            p
-            for p in path.rglob("*")
-            if not any(part.startswith(".") for part in p.relative_to(path).parts)
-        ]
-    else:
-        found = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    if not found and not path.is_dir():
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
-    return sorted((p for p in found if p.is_file()), key=_natural_order)
-
-
-def _natural_order(path: Path) -> list[Any]:
-    """shard2 comes before shard10."""
-    return [
-        int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path)))
-    ]
-
-
 def pictures_at(path: PathLike) -> list[Path]:
-    return [file for file in files_at(path) if file.suffix.lower() in pictures.SUFFIXES]
+    return [file for file in files_at(path) if file.suffix.lower() in PICTURES]
 
 
 def tables_at(path: PathLike) -> list[Path]:
     """Return a table's file or parts. Beside shards or pictures, a table is only their labels."""
     files = [file for file in files_at(path) if file.name[0] != "_" or file == Path(path)]
-    if any(file.suffix.lower() in (*shards.SUFFIXES, *pictures.SUFFIXES) for file in files):
+    if any(file.suffix.lower() in (*shards.SUFFIXES, *PICTURES) for file in files):
         return []
     tables = [file for file in files if is_table_file(file) and not arrays.is_idx(file)]
     kinds = {suffix_of(file) for file in tables}
@@ -138,7 +111,7 @@ def _read_array(path: Path, suffix: str, variable: str | None) -> Any:
             if path.stat().st_size > arrays.MAPPED_BYTES
             else np.asarray(lazy).reshape(shard.shape)
         )
-    if suffix in pictures.SUFFIXES:
+    if suffix in PICTURES:
         return pictures.read_picture(path)
     if arrays.is_idx(path):
         return arrays.read_idx(path)

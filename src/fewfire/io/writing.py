@@ -8,22 +8,9 @@ from typing import Any
 import numpy as np
 
 from fewfire.errors import FewfireError
-from fewfire.io.atomic import PathLike, replacing, require_writable
-from fewfire.io.formats import suffix_of
+from fewfire.io.atomic import PathLike, replacing
+from fewfire.io.formats import WRITTEN_TABLES, WRITTEN_TEXTS, require_format, suffix_of
 from fewfire.io.matrices import Array, Tabular, is_sparse
-
-TEXT_SUFFIXES = (".csv", ".tsv")
-TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".parquet", ".xlsx")
-SUFFIXES = (".npy", ".npz", ".mat", *TABLE_SUFFIXES)
-
-
-def require_format(path: PathLike, suffixes: tuple[str, ...] = SUFFIXES) -> None:
-    """Raise now the error that `write` would raise about the name."""
-    if suffix_of(path) not in suffixes:
-        raise FewfireError(
-            f"Cannot write {path}: its extension must be one of {', '.join(suffixes)}."
-        )
-    require_writable(path)
 
 
 def write(path: PathLike, parts: Iterable[Any]) -> None:
@@ -31,11 +18,11 @@ def write(path: PathLike, parts: Iterable[Any]) -> None:
     require_format(path)
     suffix = suffix_of(path)
     with replacing(path) as temporary:
-        if suffix in TABLE_SUFFIXES:
+        if suffix in WRITTEN_TABLES:
             from fewfire.io.tables import parquet, workbook, writing
 
             tables = map(_as_table, parts)
-            if suffix in TEXT_SUFFIXES:
+            if suffix in WRITTEN_TEXTS:
                 writing.write_delimited(temporary, tables, is_tsv=suffix == ".tsv")
             else:
                 (parquet.write_parquet if suffix == ".parquet" else workbook.write_workbook)(

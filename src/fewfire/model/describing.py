@@ -5,7 +5,7 @@ from typing import Any
 from fewfire.log import listing
 from fewfire.model.model import Model
 from fewfire.network.layers import Layer
-from fewfire.spec import TARGETED
+from fewfire.settings import TARGETED
 
 _SCALES = {
     None: "none",
@@ -45,6 +45,10 @@ def facts(model: Model) -> dict[str, str]:
             f"{model.n_iter} {round_name(model)}s of {model.solver}, ending at {final:.5g}"
         )
     return found
+
+
+def summary(model: Model) -> dict[str, str]:
+    return facts(model) | model.schema.layout.facts()
 
 
 def round_name(model: Model) -> str:

@@ -16,7 +16,7 @@ from fewfire.io.atomic import PathLike
 from fewfire.io.matrices import Array
 from fewfire.machine.ranks import Ranks
 from fewfire.model.classifier import Classifier
-from fewfire.model.describing import facts
+from fewfire.model.describing import summary
 from fewfire.model.detector import Detector
 from fewfire.model.imputer import Imputer
 from fewfire.model.model import Model
@@ -49,7 +49,7 @@ OBJECTIVE += ["sparsity_weight", "noise", "noise_level", "dropout"]
 def save(model: Model, path: PathLike) -> None:
     settings.check(model.settings)
     if Ranks.join().leads:
-        archive.write(path, "model", {"summary": facts(model), **document(model)})
+        archive.write(path, "model", {"summary": summary(model), **document(model)})
 
 
 def document(model: Model) -> Document:

@@ -14,13 +14,21 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether the device multiplies bfloat16 natively."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    return _has_avx512() and torch.cpu._is_avx512_bf16_supported()
+
+
+def _has_avx512() -> bool:
+    is_built = torch.backends.mkldnn.is_available()
+    return is_built and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 @cache
 def _prefers_onednn() -> bool:
-    """MKL, torch's default for float32, leaves half of an AMD processor's AVX-512 unused."""
-    return torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
+    """MKL, torch's default for float32, leaves half of an AMD processor's AVX-512 unused.
+
+    Without AVX-512 it is the faster of the two.
+    """
+    return _has_avx512() and torch.backends.mkl.is_available()
 
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -13,7 +13,7 @@ from fewfire.model.describing import round_name
 from fewfire.model.model import Fitted, Model
 from fewfire.model.reconstructor import Metrics, Reconstructor
 from fewfire.plot.canvas import axes
-from fewfire.spec import TARGETED
+from fewfire.settings import TARGETED
 
 #: A map shows at most this many rows.
 MAP_ROWS = 5000

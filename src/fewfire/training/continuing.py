@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fewfire.conflicts import check
 from fewfire.data.layout import as_array
 from fewfire.data.moments import Moments
 from fewfire.data.schema import Dataset, Schema, measure, sample_of
@@ -18,8 +19,7 @@ from fewfire.network.network import Network
 from fewfire.network.sparse.selection import SELECTIONS
 from fewfire.settings import AutoencoderSettings, chosen, listed, parameters, unless_auto
 from fewfire.spec import NEGLIGIBLE_RATE, hidden, is_dictionary
-from fewfire.training.checking import check, require_targets_in_range
-from fewfire.training.resolve import designed, planned
+from fewfire.training.resolve import designed, planned, require_targets_in_range
 from fewfire.training.train import Keep, train
 
 #: The way to scale stays open until the first of these many rows, and its numbers until the

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from fewfire.conflicts import check
 from fewfire.data.scaling import Scaling
 from fewfire.data.schema import Dataset, Schema
 from fewfire.io.matrices import Array, as_tensor
@@ -34,7 +35,6 @@ from fewfire.settings import (
     parameters,
 )
 from fewfire.spec import Spec
-from fewfire.training.checking import check
 from fewfire.training.resolve import MOST_SKEW, draw_seed, resolve, template
 from fewfire.training.train import train
 from fewfire.training.views import Filler, View, straightened, where_any

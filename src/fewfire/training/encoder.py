@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from fewfire import settings
+from fewfire.conflicts import check
 from fewfire.data.schema import Dataset, Schema
 from fewfire.errors import FewfireError
 from fewfire.io.atomic import PathLike
@@ -14,7 +15,6 @@ from fewfire.model.model import Model
 from fewfire.network.network import Network
 from fewfire.settings import AutoencoderSettings, DenoisingSettings, StackSettings
 from fewfire.solvers.checkpoint import Checkpoint
-from fewfire.training.checking import check
 from fewfire.training.guarding import train_guarded
 from fewfire.training.identity import checkpoint_for
 from fewfire.training.resolve import child, draw_seed, planned, randomness, resolve, skew_borne

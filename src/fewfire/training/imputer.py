@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from fewfire.conflicts import check, check_imputing
 from fewfire.data.scaling import Scaling
 from fewfire.data.schema import Prepared, Schema, sample_of
 from fewfire.errors import FewfireError
@@ -27,7 +28,6 @@ from fewfire.network.noise import Masking
 from fewfire.settings import AutoencoderSettings, ImputerSettings, chosen
 from fewfire.spec import Spec
 from fewfire.training.blending import Blend, Guesses, measured
-from fewfire.training.checking import check
 from fewfire.training.resolve import designed, planned, template
 from fewfire.training.train import Keep, train
 
@@ -50,8 +50,7 @@ FOLDS = 6
 
 def fit(s: ImputerSettings, X: Any, keep: Keep = id) -> Model:
     base = template(s, hidden=(128, 128), activation="relu", solver="soap", noise_level=0.2)
-    if base.sparsity or base.tied or base.solver == "lbfgs":
-        raise FewfireError("The imputer cannot be used with sparsity, tied or solver='lbfgs'.")
+    check_imputing(base)
     check(base := replace(base, noise="masking", loss="squared", output="linear"))
     everything = Schema.infer(X, base, most_skew=MOST_SKEW).rows(X)
     schema, scaling = everything.schema, everything.schema.scaling

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from fewfire import settings
+from fewfire.conflicts import activation
 from fewfire.data.scaling import Scaling
 from fewfire.data.schema import Dataset, Schema, device_of
 from fewfire.errors import FewfireError
@@ -20,6 +21,7 @@ from fewfire.network.activations import ACTIVATIONS
 from fewfire.network.noise import NOISES
 from fewfire.network.sparse.selection import SELECTIONS
 from fewfire.settings import (
+    TARGETED,
     AutoencoderSettings,
     DetectorSettings,
     ImputerSettings,
@@ -29,8 +31,7 @@ from fewfire.settings import (
     unless_auto,
 )
 from fewfire.solvers import SOLVERS, lbfgs, minibatch
-from fewfire.spec import TARGETED, Spec, activation, hidden, is_dictionary
-from fewfire.training.checking import require_targets_in_range
+from fewfire.spec import Spec, hidden, is_dictionary
 
 #: Where errors are judged by ratios as much as by sums, a column more skewed than this is warped.
 MOST_SKEW = 0.75
@@ -205,3 +206,12 @@ def _noise_level(s: AutoencoderSettings, scaling: Scaling) -> float:
         return 0.0
     default = 0.25 if NOISES[s.noise].level_is_share else min(scaling.typical_spread, 0.5)
     return float(unless_auto(s.noise_level, default))
+
+
+def require_targets_in_range(s: AutoencoderSettings, scaling: Scaling) -> None:
+    if s.loss == "cross_entropy" and not scaling.within_unit_range:
+        raise FewfireError(
+            f"loss='cross_entropy' needs targets within [0, 1], but with scale={s.scale!r} "
+            f"they run from {scaling.low.min():.3g} to {scaling.high.max():.3g}. "
+            "Use scale='minmax' or loss='squared'."
+        )

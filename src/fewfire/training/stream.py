@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from fewfire.conflicts import check
 from fewfire.data.rows import gathered
 from fewfire.data.schema import Schema, StreamedDataset, infer_layout
 from fewfire.errors import FewfireError
@@ -15,7 +16,6 @@ from fewfire.model.model import Model
 from fewfire.rules import COUNT
 from fewfire.settings import AutoencoderSettings, chosen
 from fewfire.spec import is_dictionary
-from fewfire.training.checking import check
 from fewfire.training.resolve import resolve
 from fewfire.training.train import Keep, train
 

@@ -1,0 +1,167 @@
+"""Each command checks its arguments, and only then imports its work, since torch loads slowly."""
+
+from pathlib import Path
+from typing import Any
+
+from fewfire.conflicts import check_imputing
+from fewfire.errors import FewfireError
+from fewfire.files.arguments import (
+    Cleaning,
+    Flags,
+    read_options,
+    require_distinct,
+    require_not_training,
+    take,
+    training_settings,
+)
+from fewfire.io.atomic import PathLike, require_writable
+from fewfire.io.formats import PICTURES, WRITTEN, files_at, require_format
+from fewfire.log import aligned, leads, say
+from fewfire.rules import COUNT
+from fewfire.settings import (
+    EXPORTS,
+    ClassifierSettings,
+    DetectorSettings,
+    ImputerSettings,
+    ReadOptions,
+)
+
+
+def train(
+    data: PathLike,
+    out: PathLike,
+    stack: bool = False,
+    labels: str | None = None,
+    patch: int | None = None,
+    patches: int = 100_000,
+    checkpoint: PathLike | None = None,
+    **flags: Any,
+) -> None:
+    """Train on a file and save the model. ``labels`` names a column or a file."""
+    options = read_options(flags)
+    tuning = take(flags, ClassifierSettings, "fine_tune", "dropout", "unlabeled")
+
+    def settings_of(flags: Flags) -> Any:
+        return training_settings(flags, tuning, stack, labels is not None)
+
+    settings_of(flags)
+    require_distinct(out, data, labels if labels and Path(labels).is_file() else None)
+    if leads():
+        require_writable(out)
+    if patch and labels:
+        raise FewfireError("--patch cannot be used with --labels, which label whole pictures.")
+    from fewfire.files import training
+
+    training.train(data, out, options, flags, settings_of, labels, patch, patches, checkpoint)
+
+
+def _applied(
+    model: PathLike,
+    data: PathLike,
+    out: PathLike,
+    flags: Flags,
+    suffixes: tuple[str, ...] = WRITTEN,
+) -> ReadOptions:
+    require_distinct(out, data, model)
+    if suffixes:
+        require_format(out, suffixes)
+    options = read_options(flags)
+    require_not_training(flags)
+    return options
+
+
+def encode(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> None:
+    """Write each row's code; in a table, beside the columns that were not learnt from."""
+    options = _applied(model, data, out, flags)
+    from fewfire.files import applying
+
+    applying.encode(model, data, out, options, flags)
+
+
+def denoise(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> None:
+    """Write restored rows, a restored picture, or a folder of them."""
+    has_pictures = any(file.suffix.lower() in PICTURES for file in files_at(data))
+    options = _applied(model, data, out, flags, () if has_pictures else WRITTEN)
+    from fewfire.files import applying
+
+    applying.denoise(model, data, out, options, flags)
+
+
+def predict(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> None:
+    """Write a classifier's label for each row; in a table, with its probability."""
+    options = _applied(model, data, out, flags)
+    from fewfire.files import applying
+
+    applying.predict(model, data, out, options, flags)
+
+
+def report(
+    model: PathLike, data: PathLike, out: PathLike, text: str | None = None, **flags: Any
+) -> None:
+    """Write the HTML report. ``text`` names columns to show, or a file with a line for each row."""
+    require_distinct(out, text if text and Path(text).is_file() else None)
+    options = _applied(model, data, out, flags, (".html", ".htm"))
+    from fewfire.files import applying
+
+    applying.report(model, data, out, options, flags, text)
+
+
+def outliers(
+    data: PathLike,
+    out: PathLike,
+    model: PathLike | None = None,
+    save: PathLike | None = None,
+    **flags: Any,
+) -> None:
+    """Score and flag each row, by the saved detector ``model`` or by one trained on ``data``."""
+    job = Cleaning(data, out, model, save, flags, DetectorSettings)
+    from fewfire.files import cleaning
+
+    cleaning.outliers(job)
+
+
+def impute(
+    data: PathLike,
+    out: PathLike,
+    model: PathLike | None = None,
+    save: PathLike | None = None,
+    draws: int | None = None,
+    **flags: Any,
+) -> None:
+    """Fill the gaps, by the saved imputer ``model`` or by one trained on ``data``.
+
+    With ``draws``, write that many copies one after another, with their gaps drawn at random.
+    """
+    if not (draws is None or COUNT.accepts(draws)):
+        raise FewfireError(f"draws must be {COUNT.text}, not {draws!r}.")
+    seed = flags.pop("random_state", None) if model and draws else flags.get("random_state")
+    job = Cleaning(data, out, model, save, flags, ImputerSettings)
+    if not model:
+        check_imputing(job.settings.autoencoder)
+    from fewfire.files import cleaning
+
+    cleaning.impute(job, draws, seed)
+
+
+def export(model: PathLike, out: PathLike, to: str) -> None:
+    """Write a saved model in another tool's format."""
+    if to not in EXPORTS:
+        raise FewfireError(f"to must be one of {list(EXPORTS)}, not {to!r}.")
+    require_distinct(out, model)
+    from fewfire.files import applying
+
+    applying.export(model, out, to)
+
+
+def info(model: PathLike) -> None:
+    """Describe a saved model."""
+    from fewfire.io import archive
+
+    tree = {} if Path(model).is_dir() else archive.read(model, "model", as_torch=False)[1]
+    if "summary" in tree:
+        say(*aligned(tree["summary"]))
+        return
+    from fewfire.interchange import read_model
+    from fewfire.model.describing import summary
+
+    say(*aligned(summary(read_model(model))))
