@@ -70,6 +70,7 @@ def test_minus_one_marks_rows_without_a_label(digits, labels, kind):
     expected = model.fit(digits[:100], y[:100], digits[100:600]).predict_proba(digits)
     with pytest.warns(ff.FewfireWarning, match="500 rows labelled -1"):
         np.testing.assert_array_equal(model.fit(digits[:600], y).predict_proba(digits), expected)
+    assert model.score(digits[:600], y) == model.score(digits[:100], y[:100])
 
 
 def test_minus_one_can_be_a_class(digits, labels):
@@ -80,3 +81,10 @@ def test_minus_one_can_be_a_class(digits, labels):
     for mark, classes in (None, [-1, 0, 1]), (-1, [0, 1]):
         model.set_params(unlabeled=mark)
         assert model.fit(digits, labels % 3 - 1).classes_.tolist() == classes
+
+
+def test_one_label_for_each_class_still_gives_telling_probabilities(digits, labels):
+    model = ff.AutoencoderClassifier(random_state=0).fit(digits[:10], labels[:10], digits[10:500])
+    assert model.predict_proba(digits).max(1).mean() == pytest.approx(
+        model.score(digits, labels), abs=0.15
+    )

@@ -135,3 +135,24 @@ def test_the_command_names_the_cells_and_what_was_expected(cli):
     assert (first["outlier"], first["outlier_columns"]) == ("1", "income")
     assert 0.4 < int(first["outlier_expected"]) / (100 * frame["income"][0]) < 2.5
     assert len(first["outlier_score"]) <= 6
+
+
+def test_whole_rows_and_rows_with_gaps_get_the_same_rate_of_alarms():
+    rng = np.random.default_rng(0)
+    old, new = rng.normal(size=(2, 1500, 40))
+    hidden = rng.random(old.shape) < 0.2
+    detector = ff.AutoencoderDetector(random_state=0).fit(np.where(hidden, np.nan, old))
+    for rows in new, np.where(hidden, np.nan, new):
+        assert 0.025 < (detector.predict(rows) == -1).mean() < 0.1
+
+
+def test_a_contradiction_is_caught_among_many_levels():
+    rng = np.random.default_rng(0)
+    city = rng.integers(60, size=2200)
+    table = pd.DataFrame(rng.normal(size=(2200, 3)), columns=list("abc")).assign(
+        city=[f"c{i}" for i in city], country=[f"k{i % 4}" for i in city]
+    )
+    wrong = table[2000:].assign(country=[f"k{(i + 1) % 4}" for i in city[2000:]])
+    assert (
+        ff.AutoencoderDetector(random_state=0).fit(table[:2000]).predict(wrong) == -1
+    ).mean() > 0.9

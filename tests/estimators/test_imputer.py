@@ -116,3 +116,17 @@ def test_tiny_tables_are_filled(columns, n):
     ).fit(gappy)
     for filled in imputer.transform(gappy), *imputer.sample(gappy, 2):
         assert filled.notna().all(axis=None)
+
+
+def test_columns_that_are_missing_together_are_measured_and_drawn_so():
+    whole = survey(2000, 3)
+    gappy = whole.assign(
+        **{name: whole[name].mask(whole.index % 3 == 0) for name in ("income", "tax")}
+    )
+    imputer = ff.AutoencoderImputer(random_state=0).fit(gappy := gappy.drop(columns="job"))
+    real = error(imputer.transform(gappy)["tax"], whole, gappy, "tax")
+    assert imputer.errors_["tax"].error == pytest.approx(real, rel=0.3)
+    low, high = np.quantile(
+        [it["tax"] for it in imputer.sample(gappy, 30)], [0.1, 0.9], axis=0, method="weibull"
+    )
+    assert 0.72 < ((low <= whole["tax"]) & (whole["tax"] <= high))[::3].mean() < 0.88

@@ -81,9 +81,11 @@ def _checked(X: Any, may_hold_text: bool) -> Data:
         raise FewfireError(f"fewfire cannot take rows from a {name}. {_ADVICE.get(name, usual)}")
     try:
         dtype = None if may_hold_text else "numeric"
-        return check_array(X, "csr", dtype=dtype, ensure_all_finite=False, allow_nd=True)
+        X = check_array(X, "csr", dtype=dtype, ensure_all_finite=False, allow_nd=True)
+        return X.astype(float) if dtype and X.dtype == object else X
     except ValueError as error:
-        raise FewfireError(str(error)) from None
+        advice = ". For columns of text, pass a DataFrame." * ("convert string" in str(error))
+        raise FewfireError(f"{error}{advice}") from None
 
 
 def as_array(rows: Data) -> Array:

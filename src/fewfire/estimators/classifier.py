@@ -2,7 +2,9 @@
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import column_or_1d
 
 from fewfire import settings
@@ -54,6 +56,13 @@ class AutoencoderClassifier(settings.ClassifierSettings, ClassifierMixin, Encode
     def predict_proba(self, X: Any) -> Array:
         """Return each row's probability of each of ``classes_``."""
         return self._model_for(X).probabilities(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy on the rows that have a label."""
+        y, predicted = column_or_1d(y), self.predict(X)
+        counts = ~classifier.is_marked(y) | classifier.is_marked(self.classes_).any()
+        weights = None if sample_weight is None else np.asarray(sample_weight)[counts]
+        return float(accuracy_score(y[counts], predicted[counts], sample_weight=weights))
 
     def predict(self, X: Any) -> Array:
         """Return each row's likeliest class."""

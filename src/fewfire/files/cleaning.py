@@ -59,6 +59,10 @@ def _reasons(found: Detector, matrix: Array, blame: Array) -> list[list[str]]:
     names = layout.labels
     expected = found.expected(matrix, places)[0] if found.can_expect else None
     blamed = [row[row >= 0].tolist() for row in places]
+    for n, row in enumerate(blamed if expected is not None else ()):
+        # A column may have had to go only because it gave another away.
+        assert expected is not None
+        row[:] = [i for i in row if layout.said(expected[n], i) != layout.said(matrix[n], i)] or row
     return [
         [", ".join(str(names[i]) for i in row) for row in blamed],
         [

@@ -73,6 +73,19 @@ class Normal:
         return Normal(self.mean.to(like), precision, self.diagonal.to(like))
 
 
+def partners_of(rows: Tensor) -> Tensor | None:
+    """Return the chance that a gap in one column brings one in another, if any go together.
+
+    A cell is far harder to guess when its near copies are missing too.
+    """
+    gaps = 1 - known_cells(rows)
+    counts, shares = gaps.sum(0)[:, None], gaps.mean(0)
+    excess = (gaps.T @ gaps / counts.clamp(min=1) - shares) / (1 - shares).clamp(min=1e-3)
+    chance = 4 * (shares / (1 - shares + 1e-3) / counts.clamp(min=1)).sqrt()
+    excess = (excess * (excess > chance.clamp(min=0.2)) * (counts >= 5)).fill_diagonal_(0)
+    return excess if excess.any() else None
+
+
 @dataclass(kw_only=True)
 class Hiding(Feed):
     """Hides the cells that the noise would hit, and scores the network on just those.
@@ -86,6 +99,8 @@ class Hiding(Feed):
     firsts: Tensor
     n_numbers: int
     n_copies: int
+    #: See `partners_of`.
+    partners: Tensor | None
 
     def seen(self, rows: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:
         """Return the network's inputs, and the guessed numbers."""
@@ -98,7 +113,12 @@ class Hiding(Feed):
     def __call__(self, rows: Examples, generator: Generator | None) -> Examples:
         shown, n = known_cells(rows.inputs), self.n_numbers
         if self.noise and generator:
-            shown *= self.noise.kept(shown, generator)
+            kept = self.noise.kept(shown, generator)
+            if self.partners is not None:  # One of the hidden columns takes its partners along.
+                draws = torch.empty_like(kept).uniform_(generator=generator)
+                chances = self.partners[(draws * (1 - kept)).argmax(1)]
+                kept *= chances <= draws.new_empty(len(kept), 1).uniform_(generator=generator)
+            shown *= kept
         inputs, guesses = self.seen(rows.inputs, shown)
         targets, weights = rows.targets.nan_to_num(0), known_cells(rows.targets) * (1 - shown)
         targets[:, :n] -= guesses

@@ -157,33 +157,30 @@ def _learnt(
     return calibration.applied(model if n_labels >= MANY_LABELS else tuned(rows, "whole", keep))
 
 
+def is_marked(y: Array) -> Array:
+    """Return which labels are −1, scikit-learn's mark for none."""
+    return np.array([label in (-1, "-1") for label in y.tolist()], bool)
+
+
 def _unlabelled(s: ClassifierSettings, y: Array) -> Array:
-    """Return which rows have scikit-learn's mark for no label, −1, where it is no class."""
-    is_marked = np.array(
-        [it in (-1, "-1") for it in y.tolist()]
-        if y.dtype.kind in "OUT"
-        else y == -1
-        if y.dtype.kind in "if"
-        else [False] * len(y),
-        bool,
-    )
-    others = set(y[~is_marked].tolist()) if is_marked.any() else set()
+    marked = is_marked(y)
+    others = set(y[~marked].tolist()) if marked.any() else set()
     if s.unlabeled != "auto":
-        return is_marked & (s.unlabeled is not None)
+        return marked & (s.unlabeled is not None)
     if len(others) < 2 or any(str(label).startswith("-") for label in others):
-        return np.zeros_like(is_marked)
-    if others == {0, 1} and is_marked.mean() <= 0.5:
+        return np.zeros_like(marked)
+    if others == {0, 1} and marked.mean() <= 0.5:
         raise FewfireError(
             "The labels are -1, 0 and 1, where -1 may be a class or mark rows without a label. "
             "Give unlabeled=None if it is a class, and unlabeled=-1 if not."
         )
     warnings.warn(
-        f"The {is_marked.sum():,} rows labelled -1 were taken to have no label. Give unlabeled=-1 "
+        f"The {marked.sum():,} rows labelled -1 were taken to have no label. Give unlabeled=-1 "
         "to confirm that, or unlabeled=None if -1 is a class.",
         FewfireWarning,
         stacklevel=2,
     )
-    return is_marked
+    return marked
 
 
 def _classes(y: Array) -> tuple[Array, Array]:

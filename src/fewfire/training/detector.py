@@ -52,6 +52,8 @@ VOTES = (1.0, 1.0, 1.0, 1.0)
 #: moves any. So that judge, and the worst cell, also count alone, once they are this many times as
 #: far out as are their 80th percentiles.
 ALONE = (2.5, 3.5)
+#: The share of what gaps take from a vote that is given back.
+AMENDED = 0.75
 #: For a network: its noise, and its steps and batch.
 NOISE, STEPS, BATCH = 0.4, 300, 256
 
@@ -114,6 +116,8 @@ class Panel:
     compass: Tensor
     members: list[Judge]
     networks: list[Model]
+    #: What each vote gains for a row's `_absence`.
+    amends: Tensor | None = None
 
     @classmethod
     def fit(
@@ -159,7 +163,23 @@ class Panel:
                 _network(base, data.subset(allowed(half).nonzero()[:, 0].numpy()))
                 for half in _halves(angles[:, :1])
             ]
+        panel.amends = panel._amends(rows[:1000], generator)
         return panel
+
+    def _amends(self, rows: Tensor, generator: Generator) -> Tensor:
+        """A filled gap is never odd, so whole rows would get the alarms. See how far votes fall."""
+        draws = torch.empty_like(rows).uniform_(generator=generator)
+        firsts = as_tensor(np.searchsorted(self.scaling.sources, self.scaling.sources))
+        thinned = rows.masked_fill(draws[:, firsts] < 0.25, torch.nan)
+        before, after = (self.votes(it)[0].quantile(1 - TRIMMED, 0) for it in (rows, thinned))
+        lost = (self._absence(thinned) - self._absence(rows)).mean().clamp(min=0.1)
+        # Fewer cells also make votes vary more, and a gap must never be what raises an alarm.
+        return AMENDED * ((before - after) / lost).clamp(0, 1.5)
+
+    def _absence(self, rows: Tensor) -> Tensor:
+        """Return how far the logarithm of a sum of squares falls with the row's gaps."""
+        known = (self.scaling.cell_errors(known_cells(rows)) > 0.0).type_as(rows).sum(-1, True)
+        return (known * float(0.75 / (self.scaling.sources[-1] + 1)) + 0.25).log() * -1.0
 
     def votes(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the logarithms of the judges' verdicts, each cell's error, and the filled rows."""
@@ -188,7 +208,9 @@ class Panel:
             as_tensor(np.stack([self.scaling.low, self.scaling.high])).to(self.compass)
         )
         beyond = self.scaling.cell_errors(seen - seen.maximum(low).minimum(high))
-        return torch.cat(votes, -1), cells * (torch.where(is_known, beyond, 0.0) * 4.0 + 1.0), guess
+        joined = torch.cat(votes, -1)
+        joined = joined if self.amends is None else joined + self._absence(rows) * self.amends
+        return joined, cells * (torch.where(is_known, beyond, 0.0) * 4.0 + 1.0), guess
 
 
 def _weights(angles: Tensor) -> list[Tensor]:
@@ -222,7 +244,7 @@ def _member(
     plain = straight(rows)
     groups = grouped(plain, min(512, len(rows) // 4), generator)
     prototypes = Prototypes.of(plain, groups, generator)
-    cells = _cell_judge(scaling, Prototypes.of(rows, groups, generator), rows, known, groups)
+    cells = _cell_judge(scaling, rows, known, groups, generator)
 
     def judge(seen: Tensor) -> Tensor:
         remoteness, group = prototypes.remoteness(straight(seen))
@@ -233,9 +255,12 @@ def _member(
 
 
 def _cell_judge(
-    scaling: Scaling, prototypes: Prototypes, rows: Tensor, known: Tensor, groups: Tensor
+    scaling: Scaling, rows: Tensor, known: Tensor, groups: Tensor, generator: Generator
 ) -> Callable[[Tensor, Tensor], Tensor]:
     """Predict each column from all the others, and measure the error against its usual one."""
+    units = rows.std(0, correction=0).clamp(0.08, 1)  # Or rare levels would hardly be heeded.
+    units[: scaling.n_numbers] = 1
+    prototypes = Prototypes.of(rows / units, groups, generator)
     precision, sizes = prototypes.precision(len(rows)), scaling.category_sizes
     edges = np.cumsum([scaling.n_numbers, *sizes]).tolist()
     inverses = [
@@ -244,10 +269,10 @@ def _cell_judge(
     diagonal = precision.main_diagonal()[: scaling.n_numbers].contiguous()
 
     def errors(seen: Tensor, group: Tensor) -> Tensor:
-        pushes = precision(seen - prototypes.centres.index_select(0, group))
+        pushes = precision(seen / units - prototypes.centres.index_select(0, group))
         numbers, *categories = scaling.split(pushes, sizes)
         parts = [part.matmul(inverse) for part, inverse in zip(categories, inverses, strict=True)]
-        return scaling.cell_errors(torch.cat([numbers / diagonal, *parts], -1))
+        return scaling.cell_errors(torch.cat([numbers / diagonal, *parts], -1) * units)
 
     is_known = scaling.cell_errors(known.clone()) > 0
     usual = (errors(rows, groups) * is_known).sum(0) / is_known.sum(0).clamp(min=1)

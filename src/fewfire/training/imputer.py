@@ -22,7 +22,7 @@ from fewfire.model.imputer import LEVELS
 from fewfire.model.model import Model
 from fewfire.network.feeds import fill_gaps, known_cells
 from fewfire.network.formula import record, split
-from fewfire.network.gaps import Groups, Hiding, Normal
+from fewfire.network.gaps import Groups, Hiding, Normal, partners_of
 from fewfire.network.network import Network
 from fewfire.network.noise import Masking
 from fewfire.settings import AutoencoderSettings, ImputerSettings, chosen
@@ -69,19 +69,21 @@ def fit(s: ImputerSettings, X: Any, keep: Keep = id) -> Model:
         given = given[torch.randperm(len(given), generator=generator, device=like.device)]
         rows = scaling.tamer(like)(scaling.encoder(like)(given))
         turns = _turns(rows, scaling, generator)
-        unchecked = rows.clone()
+        unchecked, partners = rows.clone(), partners_of(rows[:CHECKED_ROWS])
         unchecked[: len(turns)][turns > 0] = torch.nan
         normal = Normal.fit(unchecked[:CLOSED_ROWS], as_tensor(scaling.mean).to(like), generator)
 
     def finished(model: Model) -> Model:
         with hardware.computing_on(hardware.CPU):
-            guesser = Guesser(scaling, _hiding(spec, scaling, normal, like), model.network.to(like))
+            guesser = Guesser(
+                scaling, _hiding(spec, scaling, normal, partners, like), model.network.to(like)
+            )
             return _blended(model, guesser, rows[:CLOSED_ROWS], unchecked[:CLOSED_ROWS], turns)
 
     data, so_far = Prepared(schema, rows, _targets(unchecked, scaling)), list[Model]()
     try:
         model = train(
-            spec, data, feed=_hiding(spec, scaling, normal, spec.like), keep=so_far.append
+            spec, data, feed=_hiding(spec, scaling, normal, partners, spec.like), keep=so_far.append
         )
     except (KeyboardInterrupt, SystemExit):
         if so_far:
@@ -101,7 +103,9 @@ def _spec(base: AutoencoderSettings, rows: Prepared) -> Spec:
     return planned(replace(spec, widths=widths, dropout=DROPOUT), base, rows)
 
 
-def _hiding(spec: Spec, scaling: Scaling, normal: Normal, like: Tensor) -> Hiding:
+def _hiding(
+    spec: Spec, scaling: Scaling, normal: Normal, partners: Tensor | None, like: Tensor
+) -> Hiding:
     sources = as_tensor(scaling.sources).to(like.device)
     firsts = torch.searchsorted(sources, sources.unique())
     noise = Masking(spec.noise_level, like, like, sources if scaling.category_sizes else None)
@@ -111,6 +115,7 @@ def _hiding(spec: Spec, scaling: Scaling, normal: Normal, like: Tensor) -> Hidin
         firsts=firsts,
         n_numbers=scaling.n_numbers,
         n_copies=len(LEVELS),
+        partners=None if partners is None else partners.to(like),
     )
 
 
@@ -182,8 +187,12 @@ def _blended(
     cells = torch.cat([turns == turn for turn in range(1, TURNS + 1)])
     is_asked = cells.any(1).index_fill_(0, cells.new_zeros(1, dtype=torch.int64), True)
     truth, cells = rows[: len(turns)].repeat(TURNS, 1)[is_asked], cells[is_asked]
+    hidden = cells
+    if (partners := guesser.hiding.partners) is not None:
+        draws = rows.new_empty(len(cells), 1).uniform_(generator=Generator().manual_seed(0))
+        hidden = cells | (cells.to(rows) @ partners > draws)
     guesses, truth = (
-        checker.on(truth.masked_fill(cells, torch.nan)),
+        checker.on(truth.masked_fill(hidden, torch.nan)),
         truth.masked_fill(~cells, torch.nan),
     )
     blend = Blend.fit(scaling, unchecked, guesses, truth)

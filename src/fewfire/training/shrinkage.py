@@ -6,6 +6,8 @@ from torch import Tensor
 N_FOLDS = 5
 #: The prior variances of a logit that are tried.
 VARIANCES = [10 ** (0.75 * step - 1.5) for step in range(8)]
+#: Before any label is seen, one within a factor of 10 of this is expected.
+USUAL = 3
 #: The held-out likelihood is divided by this. With few labels the very best choice is partly luck.
 DOUBT = 4
 #: The most axes of the inputs to use, and the steps of each trial. More change no choice.
@@ -21,8 +23,11 @@ def prior_variances(blocks: list[Tensor], mixes: Tensor, targets: Tensor) -> Ten
     kernels, variances = torch.stack([it @ it.T for it in blocks]), targets.new_tensor(VARIANCES)
     trials = [_held_out(torch.tensordot(mix, kernels, 1), targets, variances) for mix in mixes]
     logits = torch.stack(trials, 1)
-    fits = (logits.log_softmax(-1) * targets[:, None, None]).sum((0, 3))
-    posterior = (fits / DOUBT).flatten().softmax(0).view_as(fits)
+    telling = targets * (targets.sum(0) > 1)  # No trial can know a class's only label.
+    fits = (logits.log_softmax(-1) * telling[:, None, None]).sum((0, 3))
+    posterior = (
+        (fits / DOUBT - (variances / USUAL).log10().square() / 2).flatten().softmax(0).view_as(fits)
+    )
     variance = (posterior.sum(0) @ variances.log()).exp()
     return posterior.sum(1) @ mixes * variance
 

@@ -11,8 +11,10 @@ from fewfire.data.schema import Dataset, Schema
 from fewfire.io.matrices import Array, as_tensor
 from fewfire.machine.ranks import Ranks
 from fewfire.model.model import Model
+from fewfire.network.feeds import fill_gaps
 from fewfire.network.layers import layer_of
 from fewfire.network.network import Network
+from fewfire.network.sparse.code import dense
 from fewfire.settings import AutoencoderSettings, ClassifierSettings, unless_auto
 from fewfire.solvers.checkpoint import Checkpoint
 from fewfire.spec import Spec
@@ -33,7 +35,7 @@ WEIGHT_DECAY = 1e-4
 
 @dataclass
 class Features:
-    """An encoder, and blocks of linear combinations of its units; none for just the units."""
+    """An encoder, and any blocks of mixtures of its units, each of total variance 1."""
 
     encoder: Model
     pretrained: Model
@@ -53,10 +55,9 @@ class Features:
         like = layer.bias.double()
         eye = torch.eye(width, dtype=like.dtype, device=like.device)
         weights, biases = [layer.weight, eye], [layer.bias, -as_tensor(scaling.fences[0])]
-        ramps = eye.new_zeros(0, 0)
+        ramps, sample = eye.new_zeros(0, 0), rows.source(like).sample(2000).inputs
         if 0 < n <= MOST_RAMPED:
-            numbers = rows.source(like).sample(5000).inputs[:, :n]
-            knots = numbers.nanquantile(like.new_tensor(KNOTS), 0).nan_to_num(0)
+            knots = sample[:, :n].nanquantile(like.new_tensor(KNOTS), 0).nan_to_num(0)
             knots = Ranks.join().from_leader(knots)
             weights, biases = [*weights, *[eye[:, :n]] * len(knots)], [*biases, *-knots]
             ramps = _ramps(knots)
@@ -68,6 +69,12 @@ class Features:
         codes, columns, bent = every.split([n_codes, width, ramps.shape[1]], 1)
         wide = layer_of(torch.cat(weights, 1), torch.cat(biases), "relu").to(layer.bias)
         blocks = [codes, columns, torch.cat([bent, categories], 1) if len(ramps) else columns]
+        codes = dense(Network([wide.to(like)], 1).run(fill_gaps(sample, as_tensor(scaling.mean))))
+        totals = torch.stack([(codes @ block).var(0, correction=0).sum() for block in blocks])
+        blocks = [
+            it / total.sqrt()
+            for it, total in zip(blocks, Ranks.join().from_leader(totals) + 1e-12, strict=True)
+        ]
         return cls(replace(encoder, network=Network([wide], 1)), encoder, blocks)
 
 
@@ -130,6 +137,7 @@ def _shrunk(
     sample = sample - sample.mean(0)
     parts = [sample @ block for block in blocks] or [sample]
     totals = torch.stack([part.square().sum() / len(part) + 1e-12 for part in parts])
+    totals = torch.ones_like(totals) if blocks else totals
     targets = torch.nn.functional.one_hot(as_tensor(labels[chosen]), n_classes).float()
     mixes = targets.new_tensor(MIXES[-1 if n_classes > 20 else 0 :] if blocks else [(1,)])
     scaled = [(part / total.sqrt()).float() for part, total in zip(parts, totals, strict=True)]

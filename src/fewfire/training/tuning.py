@@ -85,7 +85,12 @@ class Calibration:
         """Take the posterior mean, from held-out rows' logits and all labels' counts."""
         prior, factors = (counts + 0.5).log(), [0.0, *np.geomspace(0.05, 4, 30).tolist()]
         choices = [cls(it, max(0, 1 - it) * share, prior) for it in factors for share in (0, 1)]
-        posterior = torch.stack([-log_loss(it(logits), labels) for it in choices]).softmax(0)
+        is_telling = counts[labels] > 1  # No trial can know a class's only label.
+        logits, labels = logits[is_telling], labels[is_telling.numpy()]
+        doubts = logits.new_tensor([max(it.factor, 0.2) for it in choices]).log().square()
+        posterior = (
+            -torch.stack([log_loss(it(logits), labels) for it in choices]) - doubts
+        ).softmax(0)
         factor, share = (
             posterior @ logits.new_tensor([(it.factor, it.share) for it in choices])
         ).tolist()
