@@ -50,6 +50,8 @@ class Spec:
     early_stopping: bool = False
     #: Whether the run is a piece of a longer one, whose end is not known.
     open_ended: bool = False
+    #: Whether a new network starts as a linear denoiser, and not at random.
+    starts_linear: bool = False
 
     precision: str = "auto"
     device: torch.device = CPU

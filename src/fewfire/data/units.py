@@ -58,7 +58,8 @@ def infer_scaling(
     # A least value that many cells have is a zero that was shifted.
     is_piled = ((sample == m.low).sum(0) >= max(0.1 * len(sample), 10)) & (m.high > m.low)
     has_floor = ((m.low >= 0) | is_piled) & (not is_wide and s.sparsity != "l1")
-    whole = ((sample % 1 == 0) | np.isnan(sample)).all(0) & (m.low % 1 == 0) & (m.high % 1 == 0)
+    whole = (m.low % 1 == 0) & (m.high % 1 == 0)
+    whole[whole] = ~(np.rint(some := sample[:, whole]) != some).any(0, where=some == some)
     scaling = Scaling(
         method,
         offset,

@@ -17,11 +17,15 @@ from fewfire.solvers.solver import Solver
 from fewfire.spec import Spec
 
 MEMORY = 10
-SAMPLE_ROWS = 2000
-#: Progress is judged over this many iterations.
-WINDOW = 5
-#: Jobs of more multiplications than this an evaluation start on a growing subsample.
-LARGE_JOB = 1e9
+SAMPLE_ROWS = 1500
+#: ``tol`` is a gain over WINDOW iterations. On large jobs it is foreseen from the last GLIMPSE.
+WINDOW, GLIMPSE = 5, 3
+#: A job of more multiplications than this an evaluation starts on a few hundred rows, or on enough
+#: for LEAST_WORK, below which the bookkeeping costs more.
+LARGE_JOB, FEWEST_ROWS, LEAST_WORK = 2e7, 500, 1e7
+#: It takes GROWTH times as many after STAGE iterations, or once the gain is below SAMPLE_TOL over
+#: their share of all rows: from then on it would mostly learn what is peculiar to them.
+GROWTH, STAGE, SAMPLE_TOL = 2.5, 18, 1e-3
 
 
 @dataclass
@@ -38,6 +42,8 @@ class LbfgsState:
     values: list[float] = field(default_factory=list)
     #: The factor by which the estimated curvature is off along a recent step.
     scale: float = 1.0
+    #: How many more times the rows have to grow until they are all.
+    n_growths: int = 0
     n_iter: int = 0
     rounded: bool = False
     converged: bool = False
@@ -55,8 +61,8 @@ class Lbfgs(Solver):
     @classmethod
     def defaults(cls, spec: Spec, n_rows: int | None) -> dict[str, Any]:
         # The larger the job, the more slowly its last digits come, and the less they are worth.
-        tol = 2e-5 + 1.1e-3 * ((n_rows or 0) * spec.n_weights / 3e7) ** 0.8
-        return {"max_iter": 400, "tol": min(1e-3, tol)}
+        tol = 2e-5 + 3.5e-3 * ((n_rows or 0) * spec.n_weights / 3e7) ** 1.1
+        return {"max_iter": 400, "tol": min(3.5e-3, tol)}
 
     def __init__(self, objective: Objective, rows: Rows, n_rows: int, spec: Spec) -> None:
         super().__init__(objective, rows, n_rows, spec)
@@ -68,6 +74,12 @@ class Lbfgs(Solver):
         like = network.parameters[0]
         ring = like.new_zeros(MEMORY, sum(self._sizes))
         self.state = LbfgsState(ring, ring.clone(), like.new_zeros(MEMORY, MEMORY), rounded=rounded)
+        self._is_large = n_rows * network.n_weights >= LARGE_JOB and spec.max_iter >= 100
+        if self._is_large and network.device.type == "cpu":
+            self.state.n_growths = max(
+                0,
+                round(math.log(n_rows / max(FEWEST_ROWS, LEAST_WORK / network.n_weights), GROWTH)),
+            )
         self._sample = rows.sample(
             len(self.ranks.share(min(SAMPLE_ROWS, 2**24 // network.widest + 64)))
         )
@@ -101,36 +113,28 @@ class Lbfgs(Solver):
             moved = self._search(self._direction())
         state.n_iter += 1
         state.values.append(sum(self._terms[:-1]))
-        settled = self._share(self.n_iter - 1) == 1 and self._gain() < self.tol
+        settled = not state.n_growths and self._gain() < self.tol
         # Rounding can stall the search, or feign convergence.
         due = state.rounded and (settled or not moved or self.n_iter % (2 * WINDOW) == 0)
         if due and not (moved and self.rounding_is_harmless(self._sample)):
             state.rounded, state.values, state.order = False, [], []
             return self._terms
-        state.converged = settled or (not moved and self._share(self.n_iter - 1) == 1)
-        if self._share() != self._share(self.n_iter - 1):
-            state.values.clear()
+        state.converged = not state.n_growths and (settled or not moved)
+        is_late = len(state.values) > STAGE or self.n_iter > self.spec.max_iter / 2
+        if state.n_growths and (not moved or is_late or self._gain() < SAMPLE_TOL / self._share()):
+            state.n_growths, state.values = state.n_growths - 1, []
         return self._terms
 
     def _gain(self) -> float:
         """The share by which the objective fell over the last iterations."""
-        values = self.state.values
-        if len(values) <= WINDOW:
+        values, span = self.state.values, GLIMPSE if self._is_large else WINDOW
+        if len(values) <= span:
             return math.inf
-        return (values[-WINDOW - 1] - values[-1]) / max(abs(values[-1]), 1e-30)
+        return (values[-span - 1] - values[-1]) / max(abs(values[-1]), 1e-30) * WINDOW / span
 
-    def _share(self, n_iter: int | None = None) -> float:
-        """The share of the rows to use: early iterations gain nothing from seeing them all."""
-        n_rows, network = self.n_rows or 1, self.network
-        if (
-            n_rows * network.n_weights < LARGE_JOB
-            or self.spec.max_iter < 100
-            or network.device.type != "cpu"
-        ):
-            return 1.0
-        stage = (self.n_iter if n_iter is None else n_iter) // (2 * WINDOW)
-        share = SAMPLE_ROWS * 2.5 ** min(stage, 20) / n_rows
-        return share if share < 0.6 else 1.0
+    def _share(self) -> float:
+        """The share of the rows in use: early iterations gain nothing from seeing them all."""
+        return float(GROWTH**-self.state.n_growths)
 
     def _load(self) -> None:
         """Make the blocks and evaluate on them, if the share or the precision has changed."""
@@ -151,6 +155,7 @@ class Lbfgs(Solver):
             raise DivergenceError(
                 "The objective is not finite: the values are too large. Use scale='auto'."
             )
+        self.state.values = self.state.values or [sum(self._terms[:-1])]
 
     def _refresh_curvature(self) -> None:
         state, generator = self.state, self.reseeded(self.n_iter)

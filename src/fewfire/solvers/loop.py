@@ -4,7 +4,7 @@ import math
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,11 +54,15 @@ class Loop:
     def run(self) -> None:
         """Train to the end. If interrupted, stop at a consistent state, save it, then raise."""
         spec = self.solver.spec
+        on_cpu = spec.device.type == "cpu"  # There a small step is mostly torch's bookkeeping.
         try:
             with progress_bar(spec.title, self.solver.ranks.leads and spec.verbose) as report:
                 # The user's own signal handler may return instead of raising.
                 while not self._finished:
-                    with _deferred_signals() as received:
+                    with (
+                        _deferred_signals() as received,
+                        torch.inference_mode() if on_cpu else nullcontext(),
+                    ):
                         self._advance_until(received, report)
                         self._save()
         finally:

@@ -52,7 +52,9 @@ def fit_encoder(
         spec = resolve(s, rows)
         if learns:
             return train_guarded(s, spec, rows, checkpoint, keep)
-        return train(replace(spec, max_iter=0), rows, checkpoint=checkpoint, keep=keep)
+        return train(
+            replace(spec, max_iter=0, starts_linear=False), rows, checkpoint=checkpoint, keep=keep
+        )
     random, done, codes, own = randomness(s.random_state), list[Model](), X, rows
     for number, layer in enumerate([child(it, s, draw_seed(random)) for it in _layers(s)], 1):
         if done:

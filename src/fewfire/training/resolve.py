@@ -43,7 +43,13 @@ TYPICAL_PASSES = 50
 def resolve(s: AutoencoderSettings, rows: Dataset) -> Spec:
     """Decide everything about an autoencoder and its training."""
     require_targets_in_range(s, rows.schema.scaling)
-    return planned(designed(s, rows.schema, rows.count() or 0), s, rows)
+    n_rows, scaling = rows.count() or 0, rows.schema.scaling
+    spec = designed(s, rows.schema, n_rows)
+    is_plain = (spec.activation, spec.output) == ("relu", "linear") and not (s.sparsity or s.tied)
+    is_told = n_rows >= 10_000 and max(spec.widths) <= 1024 and not scaling.category_sizes
+    is_told = is_told and scaling.typical_spread < 2
+    is_narrowed = bool(s.noise) and len(spec.hidden) > 1 and spec.hidden[-1] < scaling.width
+    return planned(replace(spec, starts_linear=is_plain and is_told and is_narrowed), s, rows)
 
 
 def skew_borne(s: AutoencoderSettings) -> float:

@@ -129,6 +129,8 @@ def _centre(model: Model, objective: Objective, source: Source, is_new: bool) ->
     count = min(2048, max(128, 2**23 // objective.network.widest))
     sample = objective.feed(source.sample(len(Ranks.join().share(count))), _generator(spec))
     initial.centre(objective, sample, _generator(spec) if is_new else None)
+    if is_new and spec.starts_linear:
+        initial.start_linear(objective, sample, _generator(spec))
     if is_new:
         SOLVERS[spec.solver].suit(objective, source, _generator(spec))
 
