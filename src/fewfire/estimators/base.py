@@ -84,12 +84,17 @@ class Estimator(settings.RunSettings, BaseEstimator):
     @property
     def coefs_(self) -> list[Array]:
         """Each layer's weights, inputs × outputs, encoder first, in scaled units."""
-        return [layer.weight.numpy() for layer in self.as_model().network.layers]
+        return [layer.weight.numpy() for layer in self._open_layers()]
 
     @property
     def intercepts_(self) -> list[Array]:
         """Each layer's biases."""
-        return [layer.bias.numpy() for layer in self.as_model().network.layers]
+        return [layer.bias.numpy() for layer in self._open_layers()]
+
+    def _open_layers(self) -> list[Any]:
+        """Return the layers, for a user who may write to their weights."""
+        (model := self.as_model()).copies.clear()
+        return list(model.network.layers)
 
     def save(self, path: PathLike) -> None:
         """Write the model to one safetensors file, which `fewfire.load` opens."""

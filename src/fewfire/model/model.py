@@ -67,6 +67,13 @@ class Model(ABC):
     #: The solver's state after an open-ended run, for the next one. It is not saved.
     momentum: Any = None
 
+    def __post_init__(self) -> None:
+        #: The network in each type and place that it has been asked for.
+        self.copies: dict[tuple[torch.dtype, torch.device], Network] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"copies": {}}
+
     def __repr__(self) -> str:
         return f"a trained {self.settings.kind}"
 
@@ -142,7 +149,9 @@ class Model(ABC):
         work = matrix.shape[0] * self.spec.n_weights
         device = hardware.choose_device(wanted, device_of(matrix), work)
         dtype = torch.float64 if self.needs_double(matrix) else torch.float32
-        network = self.network.to(torch.empty(0, dtype=dtype, device=device))
+        if (dtype, device) not in self.copies:
+            self.copies[dtype, device] = self.network.to(torch.empty(0, dtype=dtype, device=device))
+        network = self.copies[dtype, device]
         return Inference(network, matrix, self.schema.scaling, network.widest)
 
     def computed(

@@ -9,6 +9,7 @@ from torch import Tensor
 from fewfire.network.activations import ACTIVATIONS, Nonlinearity
 from fewfire.network.products import product
 from fewfire.network.sparse.code import Signal, SparseCode, dense
+from fewfire.network.sparse.rough import RoughWeights, suits
 from fewfire.network.sparse.selection import Selection, trained_rule
 
 
@@ -126,6 +127,8 @@ class SelectingLayer(Layer):
     def __init__(self, matrix: Tensor, bias: Tensor, selection: Selection) -> None:
         super().__init__(matrix, bias, selection, transposed=True)
         self.k = selection.k
+        #: Whether units may be chosen by rough scores. Their values are exact even so.
+        self.is_hasty = False
 
     def trainable(self, like: Tensor) -> Layer:
         layer = self.to(like, copy=True)
@@ -136,9 +139,20 @@ class SelectingLayer(Layer):
         return dense(inputs) if self.centre is None else dense(inputs) - self.centre
 
     def forward(self, operand: Signal) -> SparseCode:
-        bias = (self.bias - self.activation.thresholds).to(self.precision)
-        scores = product(dense(operand).to(self.precision), self.rounded_weight(), bias)
+        bias, rows = self.bias - self.activation.thresholds, dense(operand)
+        if self.is_hasty and suits(rows, self.matrix):
+            scores, steps = RoughWeights.of(self.matrix, bias, rows).times(rows)
+            scores = scores.mul_(steps) if self.activation.couples_rows else scores
+            return self._exact(rows, *self.activation.positions(scores))
+        bias = bias.to(self.precision)
+        scores = product(rows.to(self.precision), self.rounded_weight(), bias)
         return self.activation.apply(scores)
+
+    def _exact(self, inputs: Tensor, rows: Tensor, units: Tensor) -> SparseCode:
+        chosen = SparseCode(rows, units, inputs.new_empty(0), (len(inputs), len(self.bias)))
+        code = chosen.sample_product(inputs, self.matrix)
+        code.values.add_(self.bias.index_select(0, units)).relu_()
+        return code
 
     def backward(
         self, operand: Signal, error: Signal, pull: bool

@@ -16,6 +16,7 @@ from fewfire.network.objective import Evaluation, Objective
 from fewfire.network.products import has_fast_bfloat16, inner, product
 from fewfire.network.sparse.acceleration import kernels_for
 from fewfire.network.sparse.code import SparseCode, dense
+from fewfire.network.sparse.rough import RoughWeights, suits
 from fewfire.solvers.basis import Basis
 from fewfire.solvers.minibatch import Minibatch, MinibatchState
 from fewfire.solvers.updates import Adam, Sgd, Soap
@@ -32,7 +33,7 @@ class DictionaryAdam(Adam):
     #: A multiple of the learning rate for each parameter.
     factors: list[float] = field(default_factory=list)
 
-    betas = (0.75, 0.999)
+    betas = (0.7, 0.97)
 
     def step(self, network: Network, gradients: list[Tensor], rate: Tensor) -> None:
         self.count.add_(1)
@@ -46,7 +47,14 @@ class DictionarySolver(Minibatch):
     That norm is 1, unless the dictionary comes from another tool.
     """
 
-    n_steps, many_rows = 1700, 1_000_000
+    n_steps, many_rows, warming, cooling = 1700, 1_000_000, 0.01, 0.7
+
+    @classmethod
+    def defaults(cls, spec: Spec, n_rows: int | None) -> dict[str, Any]:
+        """A step has a cost for each unit, so batches grow while an epoch keeps 400 of them."""
+        found = super().defaults(spec, n_rows)
+        size = spec.batch_size or max(found["batch_size"], min((n_rows or 0) // 400, 1024))
+        return found | {"batch_size": size, "learning_rate": cls.default_rate(spec, size)}
 
     @classmethod
     def default_rate(cls, spec: Spec, batch_size: int) -> float:
@@ -63,6 +71,8 @@ class DictionarySolver(Minibatch):
         norms = row_norms(self._decoder)
         self._norms = 1.0 if torch.allclose(norms, torch.ones_like(norms), 1e-4) else norms
         super().__init__(objective, *job)
+        for layer in self.network.selecting:
+            layer.is_hasty = self.spec.precision == "auto"
         # How often each unit has fired: here in this stretch, and anywhere since the last revival.
         self._firings = torch.zeros_like(norms)
         self.state.memory.append(torch.zeros_like(norms))
@@ -138,8 +148,12 @@ class DictionaryDescent(DictionarySolver):
         squares = float(self.ranks.total([inputs.square().sum()])[0])
         row_norm = math.sqrt(squares / self.ranks.count(len(rows))) or 1.0
         size = float(torch.as_tensor(self._norms).median()) or 1.0
-        special = {id(self._decoder.matrix): 2 * size, id(encoder.matrix): 1 / size}
-        special[id(encoder.bias)] = 2 * row_norm / size
+        special = {
+            id(self._decoder.matrix): 2 * size,
+            id(encoder.matrix): 1.1 / size,
+            id(self._decoder.bias): 0.3,
+        }
+        special[id(encoder.bias)] = 1.6 * row_norm / size
         rule = DictionaryAdam.start(self.network)
         rule.factors = [special.get(id(parameter), 1.0) for parameter in self.network.parameters]
         return rule
@@ -195,7 +209,7 @@ def _seed(objective: Objective, source: Source, generator: Generator, ranks: Ran
     decoder.weight[:count] = atoms
     _set_norms(network, 1)
     if encoder.matrix is not decoder.matrix:
-        encoder.weight.T.copy_(whitened(decoder.weight))
+        encoder.weight.T.copy_(whitened(whitened(decoder.weight)))
         # Similar atoms fire together and overshoot: scale the filters by the best factor.
         output = dense(network.run(sample[:512] + encoder.centre)) - decoder.bias
         fit, norm = ranks.total([inner(output, sample[:512]), inner(output, output)])
@@ -212,6 +226,13 @@ def _unlike(rows: Tensor, count: int) -> Tensor:
         batch = normalize(batch, dim=1).to(dtype)
         likeness = product(batch, batch.T).tril_(-1).amax(1)
         if start:
-            likeness = torch.maximum(likeness, product(batch, chosen[:start].T).amax(1))
+            likeness = torch.maximum(likeness, _greatest_products(batch, chosen[:start]))
         chosen[start:stop] = batch[likeness.topk(stop - start, largest=False).indices]
     return chosen.to(rows.dtype)
+
+
+def _greatest_products(rows: Tensor, others: Tensor) -> Tensor:
+    if not suits(rows, others):
+        return product(rows, others.T).amax(1)
+    products, steps = RoughWeights.of(others, others.new_zeros(len(others)), rows).times(rows)
+    return products.amax(1) * steps[:, 0]

@@ -57,13 +57,15 @@ def has_few_wide_rows(spec: Spec, n_rows: int | None) -> bool:
 class Minibatch(Solver):
     """Adam, and the loop of the other rules. ``batch_size`` counts the rows of all processes.
 
-    The rate warms up over the first steps; with a known length, it decays over the second half.
+    The rate warms up over the first steps; with a known length, it decays to nothing.
     """
 
     name = "adam"
     rule: type[Sgd] = Adam
     #: The default peak rate and length, and the rows from which batches are doubled.
     rate, n_steps, many_rows = 3e-3, 3000, 200_000
+    #: The shares of a run over which the rate rises, and falls.
+    warming, cooling = 0.05, 0.5
 
     @classmethod
     def defaults(cls, spec: Spec, n_rows: int | None) -> dict[str, Any]:
@@ -190,7 +192,11 @@ class Minibatch(Solver):
         if self.spec.schedule == "constant":
             factor = 1.0
         elif total:
-            factor = min(1, (step + 1) / min(0.05 * total, 200), max(total - step, 1) / (total / 2))
+            factor = min(
+                1,
+                (step + 1) / min(self.warming * total, 200),
+                max(total - step, 1) / (self.cooling * total),
+            )
         else:
             factor = min(UNENDING_RATE, (step + 1) / 20)
         return float(self.spec.learning_rate * factor / 4**self.state.n_recoveries)

@@ -32,6 +32,8 @@ def levels_on(objective: Objective, source: Source) -> dict[int, float]:
     """For each layer whose rule looks across rows, return the cut that keeps k a row."""
     network = objective.network
     network.precision = network.dtype
+    for layer in network.selecting:
+        layer.is_hasty = False
     coupled = [i for i, layer in enumerate(network.layers) if layer.activation.couples_rows]
     return {
         i: _weakest_kept(objective, i, objective.feed(source.sample(8192), None)) for i in coupled
