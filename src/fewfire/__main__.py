@@ -1,6 +1,18 @@
+"""The program ``fewfire``."""
+
+import gc
 import sys
 
-from fewfire.cli import main
+
+def run() -> None:
+    # Searching torch's many objects for garbage would add a quarter to a short command.
+    gc.set_threshold(200_000)
+    from fewfire.cli import main
+
+    status = main()
+    gc.freeze()
+    sys.exit(status)
+
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run()

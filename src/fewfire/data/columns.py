@@ -270,13 +270,12 @@ class Columns(Layout):
         )
         return frame.infer_objects().set_axis([self.columns[i].name for i, _ in spans], axis=1)
 
-    def said(self, row: Array, place: int) -> str:
-        column, value = self.columns[place], self._values(place, row[None, self._spans[place]])[0]
+    def said(self, matrix: Array, place: int) -> list[str]:
+        column, values = self.columns[place], self._values(place, matrix[:, self._spans[place]])
         if column.kind == "number":
-            return (
-                column.prefix + briefly(value).replace(".", column.decimal or ".") + column.suffix
-            )
-        return str(value) if column.kind == "category" else "…"
+            texts = (briefly(it).replace(".", column.decimal or ".") for it in values.tolist())
+            return [column.prefix + text + column.suffix for text in texts]
+        return [str(it) if column.kind == "category" else "…" for it in values]
 
     def by_column(self, cells: Array) -> Array:
         if self.are_all_numbers:
@@ -286,7 +285,7 @@ class Columns(Layout):
             spread[:, place] = cells[:, span].sum(1)
         return spread
 
-    @property
+    @cached_property
     def _spans(self) -> dict[int, slice]:
         """For each learnt column, its part of the matrix."""
         stops = {place: stop for stop, place in enumerate(self.learnt, 1)}

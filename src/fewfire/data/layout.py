@@ -192,9 +192,9 @@ class Layout:
         """Return the rows of a matrix where there is no ``X`` to imitate."""
         return matrix
 
-    def said(self, row: Array, place: int) -> str:
-        """Return, briefly, what a row of the matrix has in the user's column ``place``."""
-        return briefly(row[place])
+    def said(self, matrix: Array, place: int) -> list[str]:
+        """Return, briefly, what a matrix's rows have in the user's column ``place``."""
+        return list(map(briefly, matrix[:, place].tolist()))
 
     def by_column(self, cells: Array) -> Array:
         """Return values for the matrix's columns in the user's order, with NaN for the others."""

@@ -1,6 +1,7 @@
 """Outliers and gaps: train or load a model, and write the table back."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,8 @@ def outliers(job: Cleaning) -> None:
 
     def judged(rows: Any) -> Any:
         matrix = as_array(found.schema.matrix(rows))
-        blame = found.blame(matrix)
-        flagged, scores = blame.sum(1) > -found.threshold, _rounded(blame.sum(1), found.threshold)
+        totals = (blame := found.blame(matrix)).sum(1)
+        flagged, scores = totals > -found.threshold, _rounded(totals, found.threshold)
         counts[:] += flagged.sum(), len(flagged)
         if not writes_table(out):
             return np.column_stack([scores, flagged]).astype(float)
@@ -56,19 +57,19 @@ def _rounded(scores: Array, threshold: float) -> Array:
 def _reasons(found: Detector, matrix: Array, blame: Array) -> list[list[str]]:
     """Return, for outliers, the names of the columns to blame, and the values expected in them."""
     layout, places = found.schema.layout, found.culprits(matrix, blame)
-    names = layout.labels
     expected = found.expected(matrix, places)[0] if found.can_expect else None
-    blamed = [row[row >= 0].tolist() for row in places]
-    for n, row in enumerate(blamed if expected is not None else ()):
-        # A column may have had to go only because it gave another away.
-        assert expected is not None
-        row[:] = [i for i in row if layout.said(expected[n], i) != layout.said(matrix[n], i)] or row
+    names, values = np.full((2, *places.shape), "", object)
+    is_blamed, differs, labels = places >= 0, np.zeros(places.shape, bool), layout.labels
+    for place in np.unique(places[is_blamed]).tolist():
+        names[cells := (places == place).nonzero()] = str(labels[place])
+        if expected is not None:
+            values[cells] = layout.said(expected[cells[0]], place)
+            differs[cells] = values[cells] != np.array(layout.said(matrix[cells[0]], place), object)
+    # A column may have had to go only because it gave another away.
+    marks = np.where(differs.any(1, keepdims=True), differs, is_blamed).tolist()
     return [
-        [", ".join(str(names[i]) for i in row) for row in blamed],
-        [
-            "" if expected is None else "; ".join(layout.said(expected[n], i) for i in row)
-            for n, row in enumerate(blamed)
-        ],
+        [joint.join(filter(None, compress(*row))) for row in zip(it.tolist(), marks, strict=True)]
+        for joint, it in ((", ", names), ("; ", values))
     ]
 
 

@@ -13,6 +13,8 @@ from fewfire.network.formula import Formula
 #: Standard deviations from the mean beyond which a cell is wild.
 WILD = 6
 MOST_CULPRITS = 3
+#: A column with less than this share of the greatest blame is not worth a trial.
+SUSPECT = 0.05
 
 
 class Detector(Model):
@@ -48,16 +50,17 @@ class Detector(Model):
         places, odd = np.full((len(matrix), MOST_CULPRITS), -1), np.arange(len(matrix))
         for turn in range(MOST_CULPRITS):
             # Of the few most blamed, the one whose absence helps most.
-            suspects = np.argsort(-blame, 1)[:, :MOST_CULPRITS].T
-            trials = np.where(learnt == suspects[:, :, None], np.nan, matrix[odd])
-            blames = np.stack([self.blame(rows) for rows in trials])
-            is_idle = np.take_along_axis(blame, suspects.T, 1).T == 0
-            best, each = np.where(is_idle, np.inf, blames.sum(2)).argmin(0), np.arange(len(odd))
-            places[odd, turn], matrix[odd] = suspects[best, each], trials[best, each]
-            is_odd = blames[best, each].sum(1) > -self.threshold
+            suspects = np.argsort(-blame, 1)[:, :MOST_CULPRITS]
+            parts = np.take_along_axis(blame, suspects, 1)
+            rows, ranks = (parts >= SUSPECT * parts[:, :1]).nonzero()
+            trials = np.where(learnt == suspects[rows, ranks, None], np.nan, matrix[odd[rows]])
+            totals = (blames := self.blame(trials)).sum(1)
+            best = np.lexsort([totals, rows])[ranks == 0]
+            places[odd, turn], matrix[odd] = suspects[rows, ranks][best], trials[best]
+            is_odd = totals[best] > -self.threshold
             if not len(odd := odd[is_odd]):
                 break
-            blame = blames[best, each][is_odd]
+            blame = blames[best[is_odd]]
         return places
 
     @property

@@ -39,6 +39,7 @@ class Imputer(Model):
     #: From scaled rows to ``guess``, a scaled value for each cell; and to ``distribution``, the
     #: numbers' quantiles at each of the LEVELS, and then each level's probability.
     formula: Formula
+    rests_on_code = False
 
     @classmethod
     def random_network(cls, spec: Spec, generator: Generator) -> Network:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor
 
 from fewfire.data.moments import has_gaps
 from fewfire.data.scaling import Scaling
-from fewfire.io.matrices import Array, Matrix, as_tensor
+from fewfire.io.matrices import Array, Matrix, as_tensor, is_sparse
 from fewfire.machine import hardware
 from fewfire.machine.memory import require_memory
 from fewfire.network.feeds import fill_gaps
@@ -49,7 +48,7 @@ class Inference:
         """Yield the rows as they are, for a matrix that holds codes."""
         like = self.network.like
         for rows in self._slices():
-            if scipy.sparse.issparse(rows):
+            if is_sparse(rows):
                 entries = rows.tocoo()
                 row, unit = (as_tensor(a.astype(np.int64)).to(like.device) for a in entries.coords)
                 yield SparseCode(row, unit, as_tensor(entries.data).to(like), rows.shape)

@@ -1,12 +1,11 @@
 """What every model is, and what every one with a code can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Generator, Tensor
 
@@ -31,6 +30,8 @@ from fewfire.spec import Spec
 
 #: Beyond this, float32 holds whole numbers too coarsely to compute with.
 LARGE_INTEGER = 2**20
+#: For more rows than this a formula runs in float32, in which it was fitted, at twice the speed.
+MANY_ROWS = 20_000
 
 
 class TopExamples(NamedTuple):
@@ -66,10 +67,12 @@ class Model(ABC):
     checks: Array | None = None
     #: The solver's state after an open-ended run, for the next one. It is not saved.
     momentum: Any = None
+    #: Whether the model is worthless if its code is the same for every row.
+    rests_on_code: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        #: The network in each type and place that it has been asked for.
-        self.copies: dict[tuple[torch.dtype, torch.device], Network] = {}
+        #: The network, and the formula's parts, in each type and place that was asked for.
+        self.copies: dict[tuple[Any, ...], Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"copies": {}}
@@ -159,12 +162,16 @@ class Model(ABC):
     ) -> Array:
         """Return a function of one of the formula's outputs, for every row."""
         assert self.formula
-        job, formula = self.inference_on(matrix), self.formula.only(output)
-        job.widest, formula = max(job.widest, formula.widest), formula.to(job.network.like)
+        job = self.inference_on(matrix)
+        like = job.network.like.float() if job.n_rows > MANY_ROWS else job.network.like
+        if (key := (output, like.dtype, like.device)) not in self.copies:
+            self.copies[key] = self.formula.only(output).to(like)
+        formula = self.copies[key]
+        job.widest = max(job.widest, formula.widest)
 
         def compute(rows: Tensor) -> Tensor:
             has_gaps(rows)
-            return then(formula(rows)[output])
+            return then(formula(rows.clamp(-1e30, 1e30).to(like))[output].to(rows))
 
         return job.map(compute)
 
@@ -196,8 +203,7 @@ class Model(ABC):
     def _codes(self, job: Inference, depth: int, tame: Callable[[Tensor], Tensor]) -> Any:
         if not self.network.layers[depth - 1].k:
             return job.map(lambda rows: dense(job.code(tame(rows), depth)))
-        parts = list(map(_as_csr, job.each(lambda rows: job.code(tame(rows), depth))))
-        return parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, format="csr")
+        return _as_csr(job.each(lambda rows: job.code(tame(rows), depth)))
 
     def top_examples(self, X: Any, n: int = 10) -> TopExamples:
         if not COUNT.accepts(n):
@@ -224,9 +230,13 @@ class Model(ABC):
             )
 
 
-def _as_csr(code: SparseCode) -> Any:
-    parts = code.values, code.units.int(), code.row_starts.int()
-    matrix = scipy.sparse.csr_array(tuple(part.cpu().numpy() for part in parts), shape=code.shape)
-    matrix.eliminate_zeros()
-    matrix.sort_indices()
-    return matrix
+def _as_csr(codes: Iterator[SparseCode]) -> Any:
+    import scipy.sparse
+
+    parts = []
+    for code in codes:
+        arrays = code.values, code.units.int(), code.row_starts.int()
+        parts.append(scipy.sparse.csr_array(tuple(it.cpu().numpy() for it in arrays), code.shape))
+        parts[-1].eliminate_zeros()
+        parts[-1].sort_indices()
+    return parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, format="csr")

@@ -8,16 +8,17 @@ translated for other tools, all without the code that it came from.
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from fewfire.network.products import product
+from fewfire.network.products import argmin, product
 
 _NAMES = """
-    add sub mul div minimum maximum square sqrt abs round exp log sin cos sinh asinh
+    add sub mul div minimum maximum square sqrt pow abs round exp log sin cos sinh asinh
     sigmoid tanh relu softmax eq gt isnan where addmm matmul sum amin amax argmin argmax topk
     cat narrow reshape scatter nonzero index_select index_add
 """
@@ -28,6 +29,10 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "elu": torch.nn.functional.elu,
     "type_as": Tensor.type_as,
     "item": operator.getitem,
+}
+_FASTEST = OPERATIONS | {
+    "addmm": lambda bias, rows, weight: product(rows, weight, bias),
+    "argmin": argmin,
 }
 
 
@@ -68,14 +73,20 @@ class Formula:
         return max(constant.shape[-1] for constant in self.constants.values() if constant.ndim)
 
     def __call__(self, x: Tensor) -> dict[str, Tensor]:
-        operations = OPERATIONS | {"addmm": lambda bias, rows, weight: product(rows, weight, bias)}
-        return self.follow(x, self.constants, lambda name, *operands: operations[name](*operands))
+        return self.follow(x, self.constants, lambda name, *operands: _FASTEST[name](*operands))
+
+    @cached_property
+    def _spent(self) -> dict[str, list[str]]:
+        """For each step's result, the values that nothing needs once it is known."""
+        last_use = {name: step[0] for step in self.steps for name in _names(step[2:])}
+        spent: dict[str, list[str]] = {step[0]: [] for step in self.steps}
+        for name in last_use.keys() - self.outputs.values():
+            spent[last_use[name]].append(name)
+        return spent
 
     def follow(self, x: Any, constants: dict[str, Any], apply: Callable[..., Any]) -> Any:
         """Return the outputs, given what stands for the inputs and how to take a step."""
         values = {"x": x, **constants}
-        last_use = {name: step[0] for step in self.steps for name in _names(step[2:])}
-        last_use |= dict.fromkeys(self.outputs.values())
 
         def found(operand: Any) -> Any:
             if isinstance(operand, list):
@@ -84,9 +95,8 @@ class Formula:
 
         for result, operation, *operands in self.steps:
             values[result] = apply(operation, *found(operands))
-            for name in _names(operands):
-                if last_use[name] == result:
-                    values.pop(name, None)
+            for name in self._spent[result]:
+                del values[name]
         return {output: values[name] for output, name in self.outputs.items()}
 
     def inlined(self, x: Tensor) -> dict[str, Tensor]:

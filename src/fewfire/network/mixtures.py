@@ -10,6 +10,8 @@ from typing import Self
 import torch
 from torch import Generator, Tensor
 
+from fewfire.network.products import argmin
+
 #: Rows of up to this many values have all their principal axes; wider ones the second number.
 ALL_AXES, LEADING_AXES = 600, 96
 #: No group has fewer rows, so none is a copy of one row.
@@ -88,11 +90,11 @@ class Symmetric:
         return (self.left * self.right.T).sum(1) + self.diagonal
 
 
-def squared_distances(rows: Tensor, centres: Tensor) -> Tensor:
-    """Return rows × centres."""
-    ones = centres.new_ones(1, len(centres))
-    extended = torch.cat([rows, rows.square().sum(-1, True)], -1)
-    return torch.addmm(centres.square().sum(1), extended, torch.cat([-2 * centres.T, ones])).relu_()
+def squared_distances(rows: Tensor, centres: Tensor, floor: float) -> Tensor:
+    """Return rows × centres, with ``floor`` added. It must outweigh their rounding."""
+    lengths = rows.square().sum(-1, True) * (1 + 1e-5)
+    weights = torch.cat([-2 * centres.T, centres.new_ones(1, len(centres))])
+    return torch.addmm(centres.square().sum(1) + floor, torch.cat([rows, lengths], -1), weights)
 
 
 def grouped(rows: Tensor, count: int, generator: Generator) -> Tensor:
@@ -112,14 +114,8 @@ def grouped(rows: Tensor, count: int, generator: Generator) -> Tensor:
 
 
 def nearest(rows: Tensor, centres: Tensor) -> Tensor:
-    lengths, places = centres.square().sum(1), []
-    for block in rows.split(max(256, 2**18 // len(centres))):
-        scores = torch.addmm(lengths, block, centres.T, alpha=-2)
-        # NumPy's argmin is several times faster than torch's.
-        places.append(
-            torch.from_numpy(scores.numpy().argmin(1)) if scores.is_cpu else scores.argmin(1)
-        )
-    return torch.cat(places)
+    lengths, blocks = centres.square().sum(1), rows.split(max(256, 2**18 // len(centres)))
+    return torch.cat([argmin(torch.addmm(lengths, it, centres.T, alpha=-2), 1) for it in blocks])
 
 
 def centres_of(rows: Tensor, groups: Tensor) -> Tensor:
@@ -203,10 +199,9 @@ class Prototypes:
         """Return a soft minimum of each row's distances to the groups, and the nearest group."""
         whiten = self.spread.power(-0.5, self.spread.mean_variance + 1e-3)
         unit = len(self.spread.axes) ** -0.5
-        distances = squared_distances(whiten(rows) * unit, whiten(self.centres) * unit).add_(0.1)
-        least = distances.amin(-1, True)
-        nearness = (least / distances).square_().square_()
-        return least / nearness.matmul(self.shares[:, None]).sqrt().sqrt(), distances.argmin(-1)
+        distances = squared_distances(whiten(rows) * unit, whiten(self.centres) * unit, 0.1)
+        nearness = distances.square().pow(-2.0).matmul(self.shares[:, None])
+        return (nearness + 1e-36).pow(-0.25), distances.argmin(-1)
 
     def precision(self, n_rows: int) -> Symmetric:
         """The fewer the rows for each column, the less their relations can be trusted."""

@@ -1,4 +1,4 @@
-"""Matrix products, by the fastest route that the hardware offers."""
+"""Matrix products and searches, by the fastest route that the hardware offers."""
 
 from functools import cache
 
@@ -39,6 +39,13 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
         result: Tensor = torch.ops.mkldnn._linear_pointwise(a, b.T, bias, "none", [], "")
         return result
     return torch.mm(a, b) if bias is None else torch.addmm(bias, a, b)
+
+
+def argmin(rows: Tensor, axis: int, keeps: bool = False) -> Tensor:
+    """NumPy's is several times faster than torch's."""
+    if rows.is_cpu:
+        return torch.from_numpy(rows.numpy().argmin(axis, keepdims=keeps))
+    return rows.argmin(axis, keeps)
 
 
 def inner(a: Tensor, b: Tensor) -> Tensor:

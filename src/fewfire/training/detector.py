@@ -43,6 +43,8 @@ from fewfire.training.views import Filler, View, straightened, where_any
 MOST_ROWS, MOST_VALUES = 12_000, 16_000_000
 #: Each row is judged by two members, and each member has seen three quarters of the rows.
 N_MEMBERS = 8
+#: With this many times the rows to learn from, nearly all rows are new, and one member will do.
+AMPLE = 10
 #: The share of rows, farthest from the mean, that one judge never sees: it cannot learn a cluster
 #: of anomalies, and pays for that by finding the fringe of normal rows odd.
 TRIMMED = 0.2
@@ -79,7 +81,7 @@ def fit(s: DetectorSettings, X: Any) -> Detector:
             Generator().manual_seed(seed),
         )
         rows = schema.scaling.encoder(like)(as_tensor(data.matrix[:]).cpu())
-        panel = Panel.fit(s, base, data, rows, generator)
+        panel = Panel.fit(s, base, data, rows, n_rows >= AMPLE * len(rows), generator)
         votes = torch.cat(
             [panel.votes(block)[0] for block in rows.split(2**22 // max(schema.width, 1024) + 1)]
         )
@@ -95,11 +97,11 @@ def fit(s: DetectorSettings, X: Any) -> Detector:
 
     detector = Detector(schema, spec, network, parts=panel.networks, formula=record(outputs))
     n_judged = min(n_rows, math.ceil(200 / s.contamination))
-    is_enough = len(rows) >= n_judged
+    is_enough = len(rows) >= n_judged and len(panel.members) > 1
     scores = (
         -joined(votes)[:, 0].numpy()
         if is_enough
-        else detector.scores(everything.subset(order[:n_judged]).matrix)
+        else detector.scores(everything.subset(order[-n_judged:]).matrix)
     )
     detector.threshold = _threshold(scores, s.contamination)
     return detector
@@ -126,6 +128,7 @@ class Panel:
         base: AutoencoderSettings,
         data: Dataset,
         rows: Tensor,
+        is_ample: bool,
         generator: Generator,
     ) -> "Panel":
         scaling = data.schema.scaling
@@ -153,8 +156,7 @@ class Panel:
 
         distances, straight = drawn.square().sum(1), straightened(scaling, view, drawn)
         is_usual = distances <= distances.quantile(1.0 if s.novelty else 1 - TRIMMED)
-        for weights in _weights(angles[:, :1]):
-            own = allowed(weights)
+        for own in [slice(None)] if is_ample else map(allowed, _weights(angles[:, :1])):
             panel.members.append(
                 _member(scaling, drawn[own], known[own], is_usual[own], straight, generator)
             )
@@ -188,10 +190,7 @@ class Panel:
             seen.matmul(self.compass),
             self.scaling.n_numbers + len(self.scaling.category_sizes),
         )
-        results = angles * self.compass.new_zeros(3 + n_columns)
-        for member, weights in zip(self.members, _weights(angles), strict=True):
-            results = where_any(weights, seen, results, member)
-        logs, cells = split(results, [3, n_columns])
+        logs, cells = split(self._verdicts(seen, angles, 3 + n_columns), [3, n_columns])
         is_known = self.scaling.cell_errors(known_cells(rows)) > 0.0
         cells, guess = torch.where(is_known, cells + 1e-6, 0.0), self.view.undone(seen)
         votes = [logs]
@@ -211,6 +210,14 @@ class Panel:
         joined = torch.cat(votes, -1)
         joined = joined if self.amends is None else joined + self._absence(rows) * self.amends
         return joined, cells * (torch.where(is_known, beyond, 0.0) * 4.0 + 1.0), guess
+
+    def _verdicts(self, seen: Tensor, angles: Tensor, width: int) -> Tensor:
+        if len(self.members) == 1:
+            return self.members[0](seen)
+        results = angles * self.compass.new_zeros(width)
+        for member, weights in zip(self.members, _weights(angles), strict=True):
+            results = where_any(weights, seen, results, member)
+        return results
 
 
 def _weights(angles: Tensor) -> list[Tensor]:

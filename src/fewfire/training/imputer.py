@@ -42,6 +42,10 @@ BATCH, RATE, DROPOUT = 384, 1e-2, 0.05
 #: The steps grow with the root of the number of cells, up to this many. The groups make up for what
 #: a longer run would learn.
 MOST_STEPS = 600
+#: Nor do steps × inputs pass this: in wide rows the normal model leaves little to learn.
+MOST_WORK = 150_000
+#: On many rows the groups treble the time to fill, so they must take this share off the error.
+LEAST_GAIN = 0.015
 #: Errors are judged in the columns' own units, so only a column more skewed than this is warped.
 MOST_SKEW = 2.0
 #: A training row's gaps are guessed by groups that lack its part, of this many, of the rows.
@@ -94,9 +98,12 @@ def fit(s: ImputerSettings, X: Any, keep: Keep = id) -> Model:
 
 def _spec(base: AutoencoderSettings, rows: Prepared) -> Spec:
     (n_rows, n_columns), scaling = rows.matrix.shape, rows.schema.scaling
-    steps = min(1.5 * math.sqrt(n_rows * min(n_columns, 100)), MOST_STEPS)
-    epochs = min(math.ceil(steps / math.ceil(n_rows / BATCH)), 100)
-    base = chosen(base, batch_size=BATCH, learning_rate=RATE, max_iter=epochs)
+    steps = min(
+        1.5 * math.sqrt(n_rows * min(n_columns, 100)), MOST_STEPS, MOST_WORK / scaling.width + 10
+    )
+    epochs = min(max(round(steps / math.ceil(n_rows / BATCH)), 1), 100)
+    rate = RATE * min(1, math.sqrt(250 / scaling.width))
+    base = chosen(base, batch_size=BATCH, learning_rate=rate, max_iter=epochs)
     spec = designed(chosen(base, weight_decay=1 / n_rows), rows.schema, n_rows)
     n_outputs = scaling.width + (len(LEVELS) - 1) * scaling.n_numbers
     widths = scaling.width + n_columns, *spec.hidden, n_outputs
@@ -191,10 +198,19 @@ def _blended(
     if (partners := guesser.hiding.partners) is not None:
         draws = rows.new_empty(len(cells), 1).uniform_(generator=Generator().manual_seed(0))
         hidden = cells | (cells.to(rows) @ partners > draws)
-    guesses, truth = (
-        checker.on(truth.masked_fill(hidden, torch.nan)),
-        truth.masked_fill(~cells, torch.nan),
-    )
-    blend = Blend.fit(scaling, unchecked, guesses, truth)
-    formula = record(lambda x: blend(guesser(x)))
-    return replace(model, formula=formula, checks=measured(blend, guesses, truth))
+    asked, truth = truth.masked_fill(hidden, torch.nan), truth.masked_fill(~cells, torch.nan)
+
+    def joined(checker: Guesser, guesser: Guesser) -> Model:
+        blend = Blend.fit(scaling, unchecked, guesses := checker.on(asked), truth)
+        formula = record(lambda x: blend(guesser(x)))
+        return replace(model, formula=formula, checks=measured(blend, guesses, truth))
+
+    full = joined(checker, guesser)
+    if guesser.groups and len(rows) == CLOSED_ROWS:
+        plain = joined(*[replace(guesser, groups=None)] * 2)
+        assert full.checks is not None
+        assert plain.checks is not None
+        shares = (full.checks[1] + 1e-12) / (plain.checks[1] + 1e-12)
+        if np.nanmean(shares[: scaling.n_numbers]) > 1 - LEAST_GAIN:
+            return plain
+    return full

@@ -93,7 +93,8 @@ def train(
         except (KeyboardInterrupt, SystemExit):
             result()
             raise
-        _warn_if_dead(objective, source)
+        if kind.rests_on_code:
+            _warn_if_dead(objective, source)
         return result()
 
 

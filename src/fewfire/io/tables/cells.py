@@ -27,6 +27,7 @@ from fewfire.io.tables.numbers import (
 
 #: Text that a spreadsheet would run, or that would read back as a guarded form of such text.
 _RUNS = r"^'*(?:\s*(?:[=@]|[-+]\s*\S)|[\t\r])"
+_RISKY = b"=@+-\t\r"
 
 _FORMS = {
     "number": ("integer", "floating", "decimal"),
@@ -145,15 +146,15 @@ class Cells:
 
     @property
     def plain(self) -> Array | None:
-        """The cells as floats, if they are text that spells nothing else, and in Python's way."""
-        if (
-            "plain" not in self._readings
-        ):  # Python 3.11's cached_property would hold up other threads.
-            numbers = plainly(self.decoded(), pa.float64()) if self.form == "text" else None
+        """The cells as floats, if they are empty or spell nothing else, and in Python's way."""
+        # Python 3.11's cached_property would hold up other threads.
+        if "plain" not in self._readings and self.form == "text":
+            if (numbers := plainly(cells := self.decoded(), pa.float64())) is None:
+                numbers = plainly(pc.if_else(pc.equal(cells, ""), None, cells), pa.float64())
             self._readings["plain"] = (
                 None if numbers is None else numbers.to_numpy(zero_copy_only=False)
             )
-        return self._readings["plain"]
+        return self._readings.get("plain")
 
     def _read(self, mark: str, gaps: tuple[str, ...]) -> Reading:
         array, none = self.decoded(), np.zeros(0, int)
@@ -240,7 +241,8 @@ class Cells:
                 array.is_null(nan_is_null=True), None, spelt(array, Spelling(decimal))
             )
         elif form == "text":
-            text = guarded(array.cast(pa.string()))
+            text = array.cast(pa.string())
+            text = guarded(text) if Text(text).has_any(_RISKY) else text
         else:
             text = guarded(pa.array(map(text_of, Cells(array).objects()), pa.string()))
         return text.fill_null("")
@@ -285,7 +287,7 @@ class Text(Cells):
         return _read_words(pc.utf8_trim_whitespace(self.array), mark, gaps)
 
     def as_text(self, decimal: str) -> Strings:
-        if not self.has_any(b"=@+-\t\r") or self.plain is not None:
+        if not self.has_any(_RISKY) or self.plain is not None:
             return self.array
         is_guarded = pc.starts_with(self.array, "'")
         return pc.if_else(is_guarded, self.array, guarded(self.array))

@@ -34,6 +34,7 @@ NUMBER = {
 LIKE_A_NUMBER = f"(?:{NUMBER['.']}|{NUMBER[',']})"
 
 _READS = {mark: re.compile(pattern, re.ASCII).fullmatch for mark, pattern in NUMBER.items()}
+_PLAIN_CELLS = re.compile(r"(?:-?(?:0|[1-9]\d{0,14})(?:\.\d+)?\0)++", re.ASCII).fullmatch
 _AFFIXES = re.compile(rf"[-+−(]?({_SIGN}{_SPACE}?)?.*?({_SPACE}?{_SIGN})?[-)]?").fullmatch
 
 
@@ -54,6 +55,8 @@ def is_number(value: Any) -> bool:
 
 def are_numbers(values: list[Any]) -> bool:
     """Whether known cells are numbers, perhaps with stray words, and not codes made of digits."""
+    if _PLAIN_CELLS("\0".join([*map(str, values), ""])):
+        return True
     counts = Counter(values)
     words = {value for value in counts if not is_number(value)}
     share = 1 - sum(map(counts.__getitem__, words)) / max(len(values), 1)

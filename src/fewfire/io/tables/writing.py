@@ -16,7 +16,7 @@ from fewfire.io.tables.records import compression_of
 from fewfire.io.tables.table import Table
 
 #: This many cells are turned into text at a time.
-BATCH_CELLS = 1_000_000
+BATCH_CELLS = 2_000_000
 
 
 def write_delimited(path: Path, parts: Iterable[Table], is_tsv: bool = False) -> None:
@@ -30,14 +30,18 @@ def write_delimited(path: Path, parts: Iterable[Table], is_tsv: bool = False) ->
     def texts() -> Iterator[str]:
         yield "\ufeff" * dialect.has_bom
         size = max(1, BATCH_CELLS // len(first.columns))
-        header = [[Cells(pa.array([name])) for name in first.header]] if first.header else []
-        batches = (
-            t[i : i + size].columns for t in chain([first], rest) for i in range(0, len(t), size)
+        if first.header:
+            names = _quoted(Cells(pa.array(first.header)).as_text(decimal), separator)
+            yield (separator.join(names.to_pylist()) or '""') + dialect.newline
+        for table in chain([first], rest):
+            yield from (lines(table[i : i + size]) for i in range(0, len(table), size))
+
+    def lines(table: Table) -> str:
+        fields = table.each(
+            lambda i: _quoted(table.columns[i].as_text(decimal), separator), range(table.shape[1])
         )
-        for columns in chain(header, batches):
-            fields = [_quoted(cells.as_text(decimal), separator) for cells in columns]
-            lines = pc.binary_join_element_wise(*fields, separator).to_pylist()
-            yield dialect.newline.join([*(line or '""' for line in lines), ""])
+        rows = pc.binary_join_element_wise(*fields, separator).to_pylist()
+        return dialect.newline.join([*(row or '""' for row in rows), ""])
 
     # The source's encoding is known only once a character beyond ASCII has been read.
     encoder_of = cache(lambda name: codecs.getincrementalencoder(name)())
