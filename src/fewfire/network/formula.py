@@ -15,7 +15,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from fewfire.network.products import argmin, product
+from fewfire.network.products import argmin, asinh, product, row_sums
 
 _NAMES = """
     add sub mul div minimum maximum square sqrt pow abs round exp log sin cos sinh asinh
@@ -30,9 +30,11 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "type_as": Tensor.type_as,
     "item": operator.getitem,
 }
-_FASTEST = OPERATIONS | {
+_FASTEST: dict[str, Callable[..., Any]] = OPERATIONS | {
     "addmm": lambda bias, rows, weight: product(rows, weight, bias),
     "argmin": argmin,
+    "asinh": asinh,
+    "sum": row_sums,
 }
 
 

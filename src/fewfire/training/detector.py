@@ -43,8 +43,11 @@ from fewfire.training.views import Filler, View, straightened, where_any
 MOST_ROWS, MOST_VALUES = 12_000, 16_000_000
 #: Each row is judged by two members, and each member has seen three quarters of the rows.
 N_MEMBERS = 8
-#: With this many times the rows to learn from, nearly all rows are new, and one member will do.
-AMPLE = 10
+#: A member's most groups: of the first judge, of the second, and of prototypes.
+GROUPS = (24, 32, 512)
+#: With this many times the rows to learn from, nearly all rows are new, so one member will do. The
+#: time is then all in scoring, and that member has a quarter of the groups, at no cost in AUC.
+AMPLE = 8
 #: The share of rows, farthest from the mean, that one judge never sees: it cannot learn a cluster
 #: of anomalies, and pays for that by finding the fringe of normal rows odd.
 TRIMMED = 0.2
@@ -156,9 +159,10 @@ class Panel:
 
         distances, straight = drawn.square().sum(1), straightened(scaling, view, drawn)
         is_usual = distances <= distances.quantile(1.0 if s.novelty else 1 - TRIMMED)
+        most = [count // 4 if is_ample else count for count in GROUPS]
         for own in [slice(None)] if is_ample else map(allowed, _weights(angles[:, :1])):
             panel.members.append(
-                _member(scaling, drawn[own], known[own], is_usual[own], straight, generator)
+                _member(scaling, drawn[own], known[own], is_usual[own], straight, most, generator)
             )
         if _describes_network(base):
             panel.networks = [
@@ -240,16 +244,17 @@ def _member(
     known: Tensor,
     is_usual: Tensor,
     straight: Judge,
+    most: list[int],
     generator: Generator,
 ) -> Judge:
     """Return the function to three judges' logarithms, and then each cell's error."""
     usual = rows[is_usual] if is_usual.sum() >= 4 else rows
     mixtures = [
-        Mixture.fit(own, min(most, len(own) // 25), generator)
-        for own, most in ((usual, 24), (rows, 32))
+        Mixture.fit(own, min(count, len(own) // 25), generator)
+        for own, count in ((usual, most[0]), (rows, most[1]))
     ]
     plain = straight(rows)
-    groups = grouped(plain, min(512, len(rows) // 4), generator)
+    groups = grouped(plain, min(most[2], len(rows) // 4), generator)
     prototypes = Prototypes.of(plain, groups, generator)
     cells = _cell_judge(scaling, rows, known, groups, generator)
 
