@@ -79,7 +79,9 @@ def hidden(s: AutoencoderSettings, width: int, n_rows: int = 0) -> tuple[int, ..
     if not isinstance(s.hidden, str):
         return tuple(int(size) for size in np.atleast_1d(s.hidden))
     if s.sparsity in SELECTIONS:
-        return (max(min(max(8 * width, 64), 16_384), 4 * unless_auto(s.k, 1)),)
+        # With more units than this for each row, they would only be copies of the rows.
+        most = min(8 * width, 16_384, n_rows // 4 if n_rows else 16_384)
+        return (max(most, 64, 4 * unless_auto(s.k, 1)),)
     if s.noise and not s.sparsity and n_rows >= 50_000 and 32 <= width <= 512:
         return 256, 256
     return (min(max(2 * width, 32), 256) if s.sparsity or s.noise else min(-(-width // 2), 128),)

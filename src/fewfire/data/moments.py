@@ -1,5 +1,6 @@
 """Statistics of each column, gathered in one pass over the rows of all processes."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
@@ -16,7 +17,7 @@ from fewfire.machine.ranks import Ranks
 
 def has_gaps(rows: Tensor) -> bool:
     """Whether any cell is NaN. An infinite one is an error."""
-    if not rows.is_floating_point() or bool(rows.sum().isfinite()):
+    if not rows.is_floating_point() or math.isfinite(rows.sum()):
         return False
     if rows.isinf().any():
         raise FewfireError(

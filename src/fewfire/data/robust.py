@@ -27,6 +27,7 @@ class Shape(NamedTuple):
     most: Array
     #: How far from the median a cell typically is, if it is not at the median.
     step: Array
+    n_varied: Array
     #: The fences.
     low: Array
     high: Array
@@ -54,7 +55,8 @@ def shape_of(sample: Array, most_skew: float) -> Shape:
     reach = FENCE * np.maximum(high - low, step) * np.clip((high - low) / (8 * step + 1e-300), 1, 5)
     tame = np.where((ordered >= low - reach) & (ordered <= high + reach), ordered, np.nan)
     ends = np.fmin.reduce(tame), np.fmax.reduce(tame)
-    return Shape(pivot, knee, *moments(tame)[:2], *ends, step, low - reach, high + reach)
+    n_varied = (np.abs(ordered - _quantile(ordered, 0.5)) > 0).sum(0)
+    return Shape(pivot, knee, *moments(tame)[:2], *ends, step, n_varied, low - reach, high + reach)
 
 
 def _warp(ordered: Array, most_skew: float) -> tuple[Array, Array]:

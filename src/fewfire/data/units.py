@@ -21,6 +21,8 @@ PLAIN_REACH = 3.5
 #: Where columns share a unit, a cell is wild if it is as long as this many rows. The massive
 #: activations of language models reach about 30, and are to be learnt.
 LONGEST_CELL = 50
+#: A sample shows a column's tails if it has this many of the cells that are not at the median.
+TELLING_CELLS = 30
 
 
 def infer_scaling(
@@ -185,15 +187,15 @@ def _by_column(m: Moments, sample: Array, most_skew: float) -> tuple[Array, Arra
     )
     pivot, knee = np.zeros((2, len(spread)))
     reach = min(PLAIN_REACH, 1 + most_skew * 2, 0.8 * math.sqrt(len(sample)))
-    doubtful = np.flatnonzero(
-        np.maximum(m.high - m.mean, m.mean - m.low) > reach * spread + (spread == 0) * 1e300
-    )
+    farthest = np.maximum(m.high - m.mean, m.mean - m.low)
+    doubtful = np.flatnonzero(farthest > reach * spread + (spread == 0) * 1e300)
     for part in np.array_split(doubtful, len(doubtful) * len(sample) // 2**19 + 1):
         shape = robust.shape_of(sample[:, part], most_skew)
-        pivot[part], knee[part] = shape.pivot, shape.knee
-        low, high = (robust.warped(end[part], shape.pivot, shape.knee) for end in (m.low, m.high))
-        # What the sample never saw vary is rare, not wild.
-        is_seen = shape.high > shape.low
+        # What the sample hardly saw vary is rare, not wild, unless one cell outweighs all others.
+        is_told = (shape.n_varied >= TELLING_CELLS) | (m.count[part] <= len(sample))
+        is_seen = (shape.high > shape.low) & (is_told | (farthest**2 > m.squares / 2)[part])
+        pivot[part], knee[part] = shape.pivot, shape.knee * is_seen
+        low, high = (robust.warped(end[part], shape.pivot, knee[part]) for end in (m.low, m.high))
         is_odd = is_seen & ((shape.knee > 0) | (low < shape.low) | (high > shape.high))
         tame.mean[part] = np.where(is_odd, shape.mean, m.mean[part])
         tame.squares[part] = np.where(is_odd, m.count[part] * shape.deviation**2, m.squares[part])

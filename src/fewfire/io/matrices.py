@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -71,5 +72,6 @@ def is_double(matrix: Matrix) -> bool:
     return type_name(matrix.dtype) == "float64"
 
 
+@cache
 def type_name(dtype: torch.dtype | np.dtype[Any]) -> str:
     return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")

@@ -25,6 +25,8 @@ class Inference:
     network: Network
     matrix: Matrix
     scaling: Scaling
+    #: The scaling's encoder for the network's type and place.
+    encode: Callable[[Tensor], Tensor]
     #: The most values that the work holds for one row.
     widest: int
 
@@ -41,8 +43,7 @@ class Inference:
 
     def blocks(self) -> Iterator[Tensor]:
         """Yield the rows in order: as the network sees them, but with their gaps."""
-        encode = self.scaling.encoder(self.network.like)
-        return (encode(as_tensor(rows).to(self.network.device)) for rows in self._slices())
+        return (self.encode(as_tensor(rows).to(self.network.device)) for rows in self._slices())
 
     def given_codes(self) -> Iterator[Signal]:
         """Yield the rows as they are, for a matrix that holds codes."""

@@ -71,7 +71,7 @@ class Model(ABC):
     rests_on_code: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        #: The network, and the formula's parts, in each type and place that was asked for.
+        #: The network, scaling and formula, ready in each type and place that was asked for.
         self.copies: dict[tuple[Any, ...], Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -153,9 +153,10 @@ class Model(ABC):
         device = hardware.choose_device(wanted, device_of(matrix), work)
         dtype = torch.float64 if self.needs_double(matrix) else torch.float32
         if (dtype, device) not in self.copies:
-            self.copies[dtype, device] = self.network.to(torch.empty(0, dtype=dtype, device=device))
-        network = self.copies[dtype, device]
-        return Inference(network, matrix, self.schema.scaling, network.widest)
+            like = torch.empty(0, dtype=dtype, device=device)
+            self.copies[dtype, device] = self.network.to(like), self.schema.scaling.encoder(like)
+        network, encode = self.copies[dtype, device]
+        return Inference(network, matrix, self.schema.scaling, encode, network.widest)
 
     def computed(
         self, matrix: Matrix, output: str, then: Callable[[Tensor], Tensor] = Tensor.detach

@@ -72,7 +72,7 @@ class Minibatch(Solver):
         largest = 1024 if (n_rows or 0) > cls.many_rows else 512
         size = spec.batch_size or min(largest, max(64, (n_rows or 10**9) // 16))
         size = min(size, n_rows or size)
-        epochs = math.ceil(cls.n_steps / math.ceil((n_rows or 1) / size))
+        epochs = max(1, round(cls.n_steps / math.ceil((n_rows or 1) / size)))
         return {
             "batch_size": size,
             "learning_rate": cls.default_rate(spec, size),

@@ -62,6 +62,7 @@ class Blend:
         )
         if n:
             blend.weights = blend._weights(guesses, truth[:, :n])
+            blend.weights *= ~blend._is_best_left(rows[:, :n], guesses, truth[:, :n])
             blend.widening = blend._widening(guesses, truth[:, :n])
         if scaling.category_sizes:
             blend.trust = blend._trust(guesses.logits, truth[:, n:])
@@ -110,6 +111,18 @@ class Blend:
         losses = (absolute + squared) / 2 + (absolute - absolute[0]).relu()
         unseen = 0.02 * (1 - choices[:, :2].sum(1))
         return choices.T @ _posterior(losses, known_cells(truth).sum(0), unseen)
+
+    def _is_best_left(self, rows: Tensor, guesses: Guesses, truth: Tensor) -> Tensor:
+        """Mark the columns that nearly always hold their median, unless the checks beat it.
+
+        Few of such a column's checked cells tell anything, and the other columns are no guide.
+        """
+        is_pile = ((rows - self.median).abs().clamp(max=1e-6) * 1e6).nanmean(0) < 0.05
+        own, trivial = (
+            (it - truth).abs().nansum(0)
+            for it in (self._clipped(self._centre(guesses, self.weights)), self.median)
+        )
+        return is_pile & (own >= trivial)
 
     def _trust(self, logits: Tensor, truth: Tensor) -> Tensor:
         softmaxes, trusts = Softmaxes(self.scaling.category_sizes), truth.new_tensor(TRUSTS)

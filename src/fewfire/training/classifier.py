@@ -114,7 +114,7 @@ def _suited(s: Encoding, rows: Dataset, n_labels: int) -> Encoding:
         s = chosen(s, noise_level=share * rows.schema.scaling.typical_spread)
     if not _is_open(s):
         return s
-    hidden = 512 if is_pixels else 256
+    hidden = min(512, max(128, n_rows)) if is_pixels else 256
     n_seen = min(6e5 if is_pixels else 8e4, 1.5e11 / (width * hidden))
     epochs = min(math.ceil(n_seen / n_rows), 10 if width * hidden > 1e5 else 30)
     return chosen(s, hidden=hidden, max_iter=1 if n_labels >= MANY_LABELS else epochs)
@@ -133,7 +133,9 @@ def _learnt(
         return fit_softmax(s, features, rows, False, place and place.part(name), keep)
 
     def tuned(rows: Dataset, name: str, keep: Keep = id) -> Model:
-        start = fit_softmax(s, features, rows, True, place and place.part(f"{name}-start"), keep)
+        start = fit_softmax(
+            s, features, _some(rows), True, place and place.part(f"{name}-start"), keep
+        )
         return fine_tuned(s, start, rows, place and place.part(name), keep)
 
     if not s.fine_tune or (is_optional and n_labels < TUNABLE_TABLE):
@@ -151,10 +153,17 @@ def _learnt(
     (counts,) = ranks.total([as_tensor(np.bincount(labels, minlength=rows.schema.n_targets) * 1.0)])
     calibration = Calibration.fit(torch.cat(logits), np.concatenate(checked), counts)
     if is_optional:
-        rival = logits_of(fixed(seen, "rival"), unseen)
+        rival = logits_of(fixed(_some(seen), "rival"), unseen)
         if log_loss(calibration(logits[-1]), checked[-1]) > 0.95 * log_loss(rival, checked[-1]):
             return fixed(rows, "softmax", keep)
     return calibration.applied(model if n_labels >= MANY_LABELS else tuned(rows, "whole", keep))
+
+
+def _some(rows: Dataset) -> Dataset:
+    """Return enough of the rows for a softmax that is only a start, or a rival."""
+    if (n_rows := rows.matrix.shape[0]) <= 2 * MANY_LABELS or not rows.is_in_memory:
+        return rows
+    return rows.subset(np.random.default_rng(0).choice(n_rows, MANY_LABELS, replace=False))
 
 
 def is_marked(y: Array) -> Array:

@@ -40,7 +40,7 @@ from fewfire.training.train import train
 from fewfire.training.views import Filler, View, straightened, where_any
 
 #: The most rows, and values, to learn from. The groups are too few to gain from more.
-MOST_ROWS, MOST_VALUES = 12_000, 16_000_000
+MOST_ROWS, MOST_VALUES = 12_000, 4_000_000
 #: Each row is judged by two members, and each member has seen three quarters of the rows.
 N_MEMBERS = 8
 #: A member's most groups: of the first judge, of the second, and of prototypes.

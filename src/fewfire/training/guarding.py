@@ -40,22 +40,27 @@ def train_guarded(
         return train(spec, rows, start=start, checkpoint=place, keep=keep)
 
     def as_pca(is_settled: bool = True, place: Checkpoint | None = None) -> Model:
-        plan = planned(linear, chosen(s, solver="lbfgs"), rows) if is_settled else linear
-        return run(
-            replace(plan, max_iter=1) if is_settled else plan, place, principal(linear, rows)
-        )
+        start = principal(linear, rows)
+        if not is_settled:
+            return run(linear, place, start)
+        # One more round, which changes next to nothing, gives the model its history.
+        is_small = n_rows * spec.widths[0] <= MOST_VALUES / 4
+        last = rows if is_small else _thinned(rows)
+        plan = planned(linear, chosen(s, solver="lbfgs" if is_small else "adam"), last)
+        plan = replace(plan, max_iter=1, learning_rate=plan.learning_rate / 100)
+        return train(plan, last, start=start, checkpoint=place, keep=keep)
 
     is_straight = spec.output == "linear" and len(spec.hidden) == 1
     if has_rival and is_straight and not rows.schema.scaling.has_gaps:
+        is_whole = rows.is_in_memory or n_rows * spec.widths[0] <= MOST_VALUES
         # With one linear layer as the decoder, nothing can do better.
-        return as_pca(n_rows * spec.widths[0] <= MOST_VALUES and s.max_iter == "auto", checkpoint)
+        return as_pca(is_whole and s.max_iter == "auto", checkpoint)
     if spec.sparsity or s.max_iter != "auto" or spec.stopping_tol is not None:
         return run(spec)
     is_few = FEWEST_ROWS <= n_rows < AMPLE_ROWS * (spec.widths[0] + sum(spec.hidden))
     if not (is_few and rows.is_in_memory and Ranks.join().size == 1):
         model = run(spec)
-        judged = rows.subset(np.arange(0, rows.matrix.shape[0], n_rows // 4096 + 1))
-        is_behind = has_rival and _is_behind(model, principal(linear, rows), judged)
+        is_behind = has_rival and _is_behind(model, principal(linear, rows), _thinned(rows))
         return as_pca() if is_behind else model
     watched = replace(spec, early_stopping=True, stopping_tol=1e-4)
     trial = run(watched, checkpoint and checkpoint.part("trial"))
@@ -63,6 +68,10 @@ def train_guarded(
     if has_rival and _is_behind(trial, principal(linear, seen), unseen):
         return as_pca()
     return run(again) if (again := _informed(s, spec, trial, n_rows)) else trial
+
+
+def _thinned(rows: Dataset) -> Dataset:
+    return rows.subset(np.arange(0, rows.matrix.shape[0], (rows.count() or 0) // 4096 + 1))
 
 
 def _informed(s: AutoencoderSettings, spec: Spec, trial: Model, n_rows: int) -> Spec | None:

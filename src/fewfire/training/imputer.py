@@ -101,9 +101,10 @@ def _spec(base: AutoencoderSettings, rows: Prepared) -> Spec:
     steps = min(
         1.5 * math.sqrt(n_rows * min(n_columns, 100)), MOST_STEPS, MOST_WORK / scaling.width + 10
     )
-    epochs = min(max(round(steps / math.ceil(n_rows / BATCH)), 1), 100)
+    size = min(BATCH, max(64, math.ceil(n_rows / 2)))
+    epochs = min(max(round(steps / math.ceil(n_rows / size)), 1), 100)
     rate = RATE * min(1, math.sqrt(250 / scaling.width))
-    base = chosen(base, batch_size=BATCH, learning_rate=rate, max_iter=epochs)
+    base = chosen(base, batch_size=size, learning_rate=rate, max_iter=epochs)
     spec = designed(chosen(base, weight_decay=1 / n_rows), rows.schema, n_rows)
     n_outputs = scaling.width + (len(LEVELS) - 1) * scaling.n_numbers
     widths = scaling.width + n_columns, *spec.hidden, n_outputs

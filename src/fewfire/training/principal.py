@@ -3,7 +3,9 @@
 from itertools import pairwise
 
 import torch
+from torch import Tensor
 
+from fewfire.data.rows import Rows
 from fewfire.data.schema import Dataset
 from fewfire.io.matrices import as_tensor
 from fewfire.machine import hardware
@@ -12,11 +14,13 @@ from fewfire.model.reconstructor import Reconstructor
 from fewfire.network.feeds import fill_gaps
 from fewfire.network.layers import layer_of
 from fewfire.network.network import Network
+from fewfire.network.products import product
 from fewfire.solvers.basis import Basis
 from fewfire.spec import Spec
 
-#: The axes are those of at most this many values. Training then corrects them for the rest.
-MOST_VALUES = 2**24
+#: The axes are first those of at most this many values, and so many passes over any more rows in
+#: memory correct them. For rows on disk, training does.
+MOST_VALUES, N_PASSES = 2**24, 3
 
 
 def can_be_pca(spec: Spec, rows: Dataset) -> bool:
@@ -31,10 +35,18 @@ def principal(spec: Spec, rows: Dataset) -> Reconstructor:
     ranks, like, count = Ranks.join(), spec.like, spec.hidden[-1]
     with hardware.computing_on(spec.device):
         mean = as_tensor(rows.schema.scaling.mean).to(like)
-        sample = rows.source(like).sample(MOST_VALUES // len(mean) + 4 * count).inputs
+        sample = (source := rows.source(like)).sample(MOST_VALUES // len(mean) + 4 * count).inputs
         centred = fill_gaps(sample, mean) - mean
         basis = Basis.of(centred, 2 * count + 16, ranks)
-        axes = basis.unrotate(torch.eye(count, len(mean)).to(like), 1).T
+        spare = min(count // 4 + 8, len(mean) - count)
+        axes = basis.unrotate(torch.eye(count + spare, len(mean)).to(like), 1).T
+        if (
+            isinstance(source, Rows)
+            and rows.is_in_memory
+            and rows.count() != ranks.count(len(sample))
+        ):
+            axes = _corrected(axes, source, mean)
+        axes = axes[:, :count].contiguous()
         # Lifted well above 0, where ELU and ReLU are straight, with room for more extreme rows.
         (lengths,) = ranks.total([(centred @ axes).pow(8).sum(0, dtype=torch.float64)])
         lift = 3 * lengths.pow(1 / 8).to(like) * (spec.activation != "linear")
@@ -42,9 +54,21 @@ def principal(spec: Spec, rows: Dataset) -> Reconstructor:
         layer_of(torch.eye(*shape).to(like), like.new_zeros(shape[1]), spec.activation)
         for shape in pairwise(spec.widths[1:-1])
     ]
-    spare = 0, spec.widths[1] - count
-    wide, bias = torch.nn.functional.pad(axes, spare), lift - mean @ axes
-    first = layer_of(wide, torch.nn.functional.pad(bias, spare), spec.activation)
+    padding = 0, spec.widths[1] - count
+    wide, bias = torch.nn.functional.pad(axes, padding), lift - mean @ axes
+    first = layer_of(wide, torch.nn.functional.pad(bias, padding), spec.activation)
     last = layer_of(wide.T, mean - axes @ lift, "linear")
     network = Network([first, *layers, last], len(spec.hidden))
     return Reconstructor(rows.schema, spec, network.to(like.cpu()))
+
+
+def _corrected(axes: Tensor, rows: Rows, mean: Tensor) -> Tensor:
+    """Return better axes, the leading ones first, by subspace iteration."""
+    ranks = Ranks.join()
+    for _ in range(1 if axes.shape[0] == axes.shape[1] else N_PASSES):
+        pushed = torch.zeros_like(axes, dtype=torch.float64)
+        for block in rows.in_order():
+            centred = (block.inputs - mean).nan_to_num_(0)
+            pushed += product(centred.T, product(centred, axes))
+        axes = torch.linalg.svd(ranks.total([pushed])[0], full_matrices=False).U.to(axes)
+    return ranks.from_leader(axes.contiguous())

@@ -64,7 +64,7 @@ def skew_borne(s: AutoencoderSettings) -> float:
 def designed(s: AutoencoderSettings, schema: Schema, n_rows: int) -> Spec:
     """Decide an autoencoder's shape and objective."""
     width, scaling = schema.width, schema.scaling
-    widths = hidden(s, width, n_rows)
+    widths = hidden(s, width, 0 if schema.provisional else n_rows)
     return Spec(
         s,
         widths=(width, *widths, *widths[-2::-1], width),

@@ -8,6 +8,8 @@ N_FOLDS = 5
 VARIANCES = [10 ** (0.75 * step - 1.5) for step in range(8)]
 #: Before any label is seen, one within a factor of 10 of this is expected.
 USUAL = 3
+#: It is as likely that the inputs say nothing of the labels, and then this one is taken.
+LEAST = 0.01
 #: The held-out likelihood is divided by this. With few labels the very best choice is partly luck.
 DOUBT = 4
 #: The most axes of the inputs to use, and the steps of each trial. More change no choice.
@@ -25,10 +27,11 @@ def prior_variances(blocks: list[Tensor], mixes: Tensor, targets: Tensor) -> Ten
     logits = torch.stack(trials, 1)
     telling = targets * (targets.sum(0) > 1)  # No trial can know a class's only label.
     fits = (logits.log_softmax(-1) * telling[:, None, None]).sum((0, 3))
-    posterior = (
-        (fits / DOUBT - (variances / USUAL).log10().square() / 2).flatten().softmax(0).view_as(fits)
-    )
-    variance = (posterior.sum(0) @ variances.log()).exp()
+    prior = (variances / USUAL).log10().square().log1p().neg().expand_as(fits).flatten()
+    prior, gains = prior.log_softmax(0), (fits - fits[:, 0].mean()).flatten()
+    posterior = (gains / DOUBT + prior).softmax(0).view_as(fits)
+    has_signal = (gains + prior).logsumexp(0).sigmoid()
+    variance = (posterior.sum(0) @ variances.log() * has_signal).exp() * LEAST ** (1 - has_signal)
     return posterior.sum(1) @ mixes * variance
 
 
