@@ -25,6 +25,27 @@ def test_help_needs_no_heavy_library():
     assert not {"torch", "numpy", "sklearn"} & set(printed.split())
 
 
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("info m.safetensors", "Layers"),
+        ("train x.npy -o n.safetensors --hidden 0", "hidden must be"),
+        ("train x.npy -o n.safetensors --sparsity topk --solver lbfgs", "lbfgs"),
+        ("outliers x.npy -o o.csv --contamination 2", "contamination must be"),
+        ("impute absent.csv -o o.csv", "absent.csv"),
+    ],
+)
+def test_info_and_mistakes_need_no_torch(cli, digits, line, said):
+    np.save("x.npy", digits[:50])
+    ff.Autoencoder(max_iter=1).fit(digits[:50]).save("m.safetensors")
+    code = "import sys; from fewfire.cli import main; main(); print('torch' in sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", code, *line.split()], capture_output=True, text=True
+    )
+    assert said in done.stdout + done.stderr
+    assert done.stdout.split()[-1] == "False"
+
+
 def test_the_demo_learns_edge_detectors(cli):
     cli("demo -o out")
     filters = ff.load("out/edges.safetensors").components_.reshape(25, 8, 8)

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.sparse
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import scale
@@ -85,3 +86,35 @@ def test_a_fit_whose_units_all_died_says_so(digits):
     model = ff.SparseAutoencoder(sparsity="l1", sparsity_weight=1e3, hidden=8, max_iter=30)
     with pytest.warns(ff.FewfireWarning, match="units died"):
         model.set_params(random_state=0).fit(digits)
+
+
+def test_the_rare_values_of_sparse_columns_are_learnt():
+    X = scipy.sparse.random_array((6000, 4000), density=0.005, format="csr", dtype="f", rng=0)
+    model = ff.Autoencoder(hidden=2, max_iter=1, random_state=0).fit(X)
+    assert not model.scaling_.has_wild
+    X.data[0] = 1e9
+    assert model.fit(X).scaling_.spread.max() < 1
+
+
+def test_more_rows_than_a_sample_holds_still_give_their_own_pca(monkeypatch):
+    for module in "principal", "guarding":
+        monkeypatch.setattr(f"fewfire.training.{module}.MOST_VALUES", 20_000)
+    X = np.random.default_rng(0).normal(size=(5000, 200)) / np.arange(1, 201) ** 0.3
+    model, pca = ff.Autoencoder(hidden=10, scale=None, random_state=0).fit(X), PCA(10).fit(X)
+    errors = [np.mean((it.inverse_transform(it.transform(X)) - X) ** 2) for it in (model, pca)]
+    assert errors[0] < 1.005 * errors[1]
+
+
+def test_a_deep_denoiser_of_many_rows_starts_as_a_good_linear_one():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(10_000, 8)) @ rng.normal(size=(8, 60))
+    model = ff.DenoisingAutoencoder(hidden=(40, 20), max_iter=1, learning_rate=1e-9, random_state=0)
+    assert model.fit(X).score(X) > 0.8
+    assert model.fit(X[:2000]).score(X) < 0.2
+
+
+def test_a_default_dictionary_has_fewer_units_than_rows():
+    X = np.random.default_rng(0).normal(size=(400, 100))
+    model = ff.SparseAutoencoder(sparsity="topk", max_iter=1)
+    assert model.fit(X).hidden_ == [100]
+    assert ff.SparseAutoencoder(sparsity="topk").partial_fit(X).hidden_ == [800]

@@ -156,3 +156,14 @@ def test_a_contradiction_is_caught_among_many_levels():
     assert (
         ff.AutoencoderDetector(random_state=0).fit(table[:2000]).predict(wrong) == -1
     ).mean() > 0.9
+
+
+def test_ample_rows_keep_the_rate_and_show_their_outliers():
+    rng = np.random.default_rng(0)
+    X = np.sin(rng.normal(size=(130_000, 2)) @ rng.normal(size=(2, 6)))
+    X += 0.02 * rng.normal(size=X.shape)
+    detector, new = ff.AutoencoderDetector(random_state=0).fit(X[:100_000]), X[100_000:]
+    scores = detector.decision_function(new)
+    assert 0.04 < (scores < 0).mean() < 0.06
+    np.testing.assert_allclose(detector.decision_function(new[:50]), scores[:50], atol=1e-3)
+    assert (detector.predict(rng.permuted(new[:1000], axis=0)) < 0).mean() > 0.95

@@ -130,3 +130,16 @@ def test_columns_that_are_missing_together_are_measured_and_drawn_so():
         [it["tax"] for it in imputer.sample(gappy, 30)], [0.1, 0.9], axis=0, method="weibull"
     )
     assert 0.72 < ((low <= whole["tax"]) & (whole["tax"] <= high))[::3].mean() < 0.88
+
+
+@pytest.mark.parametrize("seed", [1, 3])
+def test_one_row_is_enough(seed):
+    row = np.random.default_rng(seed).random((1, 10))
+    imputer = ff.AutoencoderImputer(random_state=seed).fit(row)
+    np.testing.assert_allclose(imputer.transform(np.where(row > 0.5, np.nan, row)), row, 1e-3)
+
+
+def test_many_rows_get_the_fills_that_few_do(case):
+    imputer, _, gappy, filled = case
+    many = imputer.transform(pd.concat([gappy] * 10, ignore_index=True))[: len(gappy)]
+    assert np.isclose(many["income"], filled["income"], 1e-4).mean() > 0.999

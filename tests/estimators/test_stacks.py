@@ -103,3 +103,11 @@ def test_a_classifier_stops_early_on_labels_that_are_noise(digits):
         KINDS["denoising"], max_iter=500, early_stopping=True, random_state=0
     )
     assert model.fit(digits[:300], y).n_iter_ < 100
+
+
+def test_a_unit_that_hardly_fires_is_not_magnified():
+    rng = np.random.default_rng(0)
+    for seed in range(3):
+        X = np.tanh(rng.normal(size=(20, 3)) @ rng.normal(size=(3, 12)))
+        stack = ff.StackedAutoencoder(random_state=seed).fit(X)
+        assert max(np.abs(it).max() for it in stack.coefs_) < 5

@@ -111,6 +111,17 @@ def rescaled(old: Scaling, m: Moments, shares: list[Array]) -> Scaling:
     )
 
 
+def evened(scaling: Scaling) -> Scaling:
+    """Return a standard scaling in which no spread is far below the typical one."""
+    if not (varies := scaling.high > scaling.low).any():
+        return scaling
+    spread = np.maximum(scaling.spread, np.sqrt(np.mean(scaling.spread[varies] ** 2)) / 2)
+    factor = scaling.spread / spread
+    parts = {name: getattr(scaling, name) * factor for name in ("mean", "low", "high")}
+    variance = scaling.variance * float(np.mean(factor[varies] ** 2))
+    return replace(scaling, spread=spread, variance=variance, **parts)
+
+
 def described(scaling: Scaling, m: Moments, shares: list[Array]) -> Scaling:
     """Return a scaling with what it makes of numbers that have these moments after any warp."""
     offset, spread, frequencies = scaling.offset, scaling.spread, np.concatenate([[], *shares])

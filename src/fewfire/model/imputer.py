@@ -53,7 +53,7 @@ class Imputer(Model):
     def loss(self) -> Loss:
         scaling, n = self.schema.scaling, len(LEVELS) * self.schema.scaling.n_numbers
         levels = torch.tensor(LEVELS).repeat_interleave(scaling.n_numbers).to(self.network.like)
-        numbers = Quantiles(levels, 0.3 * scaling.typical_spread + 1e-6)
+        numbers = Quantiles(levels, 0.3 * (scaling.typical_spread or 1))
         sizes = scaling.category_sizes
         return Blocks([numbers, Softmaxes(sizes)], [n, sum(sizes)]) if sizes else numbers
 

@@ -8,12 +8,13 @@ from typing import Any
 from fewfire import settings
 from fewfire.conflicts import check
 from fewfire.data.schema import Dataset, Schema
+from fewfire.data.units import evened
 from fewfire.errors import FewfireError
 from fewfire.io.atomic import PathLike
 from fewfire.io.matrices import as_tensor
 from fewfire.model.model import Model
 from fewfire.network.network import Network
-from fewfire.settings import AutoencoderSettings, DenoisingSettings, StackSettings
+from fewfire.settings import AutoencoderSettings, DenoisingSettings, StackSettings, unless_auto
 from fewfire.solvers.checkpoint import Checkpoint
 from fewfire.training.guarding import train_guarded
 from fewfire.training.identity import checkpoint_for
@@ -21,6 +22,8 @@ from fewfire.training.resolve import child, draw_seed, planned, randomness, reso
 from fewfire.training.train import Keep, train
 
 FINE_TUNING_RATE = 2e-3
+#: More epochs of it than this would only learn a few rows by heart.
+MOST_EPOCHS = 40
 
 Encoding = AutoencoderSettings | StackSettings
 
@@ -63,6 +66,9 @@ def fit_encoder(
             own = first_rows(layer, codes, math.inf)
             if own.schema.scaling.method == "pixels":  # Codes that merely look like them.
                 own = first_rows(replace(layer, scale="robust"), codes, math.inf)
+            if layer.scale == "auto" and own.schema.scaling.method == "standard":
+                # Scaled by itself, a unit that hardly fires here would swamp the rest in new rows.
+                own.schema.scaling = evened(own.schema.scaling)
             own.schema.scaling.floor[:] = -math.inf
         place = checkpoint and checkpoint.part(f"layer{number}")
         model = fit_encoder(
@@ -78,6 +84,7 @@ def fit_encoder(
         planned(stack.spec, tuning, rows, "Fine-tuning"),
         checkpoint and checkpoint.part("whole"),
     )
+    spec = replace(spec, max_iter=unless_auto(s.max_iter, min(spec.max_iter, MOST_EPOCHS)))
     return train(spec, rows, start=stack, checkpoint=place, keep=keep)
 
 
