@@ -38,23 +38,29 @@ def outliers(folder, seeds):
         "IsolationForest": scored_by(IsolationForest),
         "5 nearest neighbours": neighbours,
     }
-    sets = [dict(np.load(path)) for path in sorted(Path(folder).glob("anomaly/*.npz"))]
-    pyod(sets[0]["X"][:64], sets[0]["X"][:64], 0)  # Imports.
-    for clean in False, True:
-        results = Results()
-        for seed in seeds:
-            splits = [
-                train_test_split(s["X"], s["y"], test_size=0.4, stratify=s["y"], random_state=seed)
-                for s in sets
-            ]
-            for name, detect in detectors.items():
-                began = time.perf_counter()
-                areas = [
-                    roc_auc_score(y_test, detect(X[y == 0] if clean else X, test, seed))
-                    for X, test, y, y_test in splits
-                ]
-                results[name].append((time.perf_counter() - began, np.mean(areas)))
-        results.show("ROC AUC, clean" if clean else "ROC AUC, contaminated")
+    sets = {path.stem: dict(np.load(path)) for path in sorted(Path(folder).glob("anomaly/*.npz"))}
+    pyod(*[np.random.default_rng(0).random((64, 3))] * 2, 0)  # Imports.
+    # Seeds × sets × (with anomalies in training, without) × detectors × (seconds, AUC).
+    runs = np.array([[_detected(it, detectors, seed) for it in sets.values()] for seed in seeds])
+    print(f"ROC AUC, with anomalies in training and without: {', '.join(detectors)}")
+    rows = dict(zip(sets, np.median(runs[..., 1], 0), strict=True))
+    rows["mean"] = np.median(runs[..., 1].mean(1), 0)
+    rows["seconds"] = np.median(runs[..., 0].sum(1), 0)
+    for name, row in rows.items():
+        print(f"{name:14}" + "".join(f"{it:9.3f}" for it in row.flat))
+
+
+def _detected(data, detectors, seed):
+    X, test, y, y_test = train_test_split(
+        data["X"], data["y"], test_size=0.4, stratify=data["y"], random_state=seed
+    )
+
+    def run(detect, train):
+        began = time.perf_counter()
+        scores = detect(train, test, seed)
+        return time.perf_counter() - began, roc_auc_score(y_test, scores)
+
+    return [[run(detect, train) for detect in detectors.values()] for train in (X, X[y == 0])]
 
 
 def pictures(folder, seeds):
@@ -70,29 +76,31 @@ def pictures(folder, seeds):
                 [p.mean(2) for p in photos],
                 [data.camera() / 255, *(p.mean(2) for p in tests)],
             )
-        began = time.perf_counter()
         patches = ff.images.vary_patches(ff.images.sample_patches(photos, 8, 100_000, 0), 0)
-        model = ff.DenoisingAutoencoder(noise_level=sigma, random_state=0).fit(patches)
-        print(f"{'colour' if colour else 'grey'}: trained in {time.perf_counter() - began:.1f} s")
+        models = [
+            ff.DenoisingAutoencoder(noise_level=sigma, random_state=seed).fit(patches)
+            for seed in seeds
+        ]
         options = {
             "patch_size": 5,
             "patch_distance": 6,
             "sigma": sigma,
             "channel_axis": -1 if colour else None,
         }
-        methods = {"fewfire": partial(ff.images.denoise, model)} | {
-            f"non-local means, h={h}σ": partial(
-                restoration.denoise_nl_means, h=h * sigma, **options
+        methods = [("fewfire", partial(ff.images.denoise, model)) for model in models] + [
+            (
+                f"non-local means, h={h}σ",
+                partial(restoration.denoise_nl_means, h=h * sigma, **options),
             )
             for h in (0.4, 0.6, 0.8)
-        }
+        ]
         results = Results()
         noisy = [clean + rng.normal(0, sigma, clean.shape) for clean in tests]
-        for name, restore in methods.items():
+        for name, restore in methods:
             began = time.perf_counter()
             errors = [
                 np.mean((restore(image) - clean) ** 2)
                 for image, clean in zip(noisy, tests, strict=True)
             ]
             results[name].append((time.perf_counter() - began, -10 * np.log10(errors).mean()))
-        results.show("mean PSNR")
+        results.show(f"mean PSNR, {'colour' if colour else 'grey'}")

@@ -1,7 +1,5 @@
 """Shapes that nothing was tuned on, each beside the obvious alternative."""
 
-import subprocess
-import sys
 import tempfile
 import time
 import timeit
@@ -51,7 +49,7 @@ def fits(folder, seeds):
     for n, d in SHAPES:
         (X, held_out), results = np.split(curved(n + 500, d), [n]), Results()
         print(f"{n:,} × {d:,}")
-        for seed in seeds if X.size < 10**6 else seeds[:1]:
+        for seed in seeds:
             model = ff.Autoencoder(random_state=seed)
             results["fewfire"].append(
                 (seconds(model.fit, X), np.mean((model.reconstruct(held_out) - held_out) ** 2))
@@ -91,9 +89,9 @@ def inference(folder, seeds):
         }
         with torch.no_grad():
             times = {
-                name: min(
+                name: np.median(
                     timeit.repeat(
-                        call, number=1, repeat=2 if X.size > 10**7 and name != "one row" else 30
+                        call, number=1, repeat=3 if X.size > 10**7 and name != "one row" else 30
                     )
                 )
                 for name, call in calls.items()
@@ -104,12 +102,6 @@ def inference(folder, seeds):
 
 
 def table(folder, seeds):
-    program = [sys.executable, "-m", "fewfire"]
-
-    def command(text):
-        run = partial(subprocess.run, check=True, capture_output=True, cwd=scratch)
-        print(f"fewfire {text}: {seconds(run, program + text.split()):.2f} s")
-
     with tempfile.TemporaryDirectory() as scratch:
         path, part = Path(scratch) / "big.csv", pd.DataFrame(curved(20_000, 50)).add_prefix("c")
         part.insert(0, "kind", np.where(part["c0"] > 0, "high", "low"))
@@ -119,11 +111,3 @@ def table(folder, seeds):
             [[seconds(f, path) for f in (ff.read, pd.read_csv)] for _ in seeds], 0
         )
         print(f"ff.read {ours:.2f} s, pandas {theirs:.2f} s")
-        for text in (
-            "--help",
-            "train big.csv -o m",
-            "info m",
-            "encode m big.csv -o c.npy",
-            "outliers big.csv -o o.csv",
-        ):
-            command(text)

@@ -95,8 +95,9 @@ def topk_job(folder, seeds, device="cpu"):
 
     shortest, default = fewest_epochs(topk_model, X, measure, goal, seeds, results)
     for name in "batch_topk", "jumprelu":
-        model = topk_model(name, max_iter=shortest.n_iter_, random_state=0)
-        results[f"fewfire, {name}"].append((seconds(model.fit, X), measure(model)))
+        for seed in seeds:
+            model = topk_model(name, max_iter=shortest.n_iter_, random_state=seed)
+            results[f"fewfire, {name}"].append((seconds(model.fit, X), measure(model)))
     results.show("unexplained variance")
     dead = [model.evaluate(X).dead_share for model in (shortest, default)]
     print(f"dead units: {dead[0]:.2%}; by default {dead[1]:.2%}\nencoding:")

@@ -12,6 +12,7 @@ import inputs
 import jobs
 import sparse_peers
 from cleaning import outliers, pictures
+from commands import commands, startup
 from corners import fits, inference, table
 from imputing import gaps, imputing
 from labelling import labels
@@ -56,6 +57,8 @@ if __name__ == "__main__":
         fits,
         inference,
         table,
+        startup,
+        commands,
     ]
     default = ["patches", "digits", "denoising", "topk"]
     main([patches, digits, denoising, topk, *others], __doc__, default)

@@ -22,9 +22,9 @@ MODELS = {
 }
 
 
-def fit(job, data, held_out=None):
+def fit(job, seed, data, held_out=None):
     X = np.load(data) if data.endswith(".npy") else ff.read(data)
-    model = MODELS[job]().set_params(random_state=0)
+    model = MODELS[job]().set_params(random_state=int(seed))
     MODELS[job]().set_params(max_iter=1).fit(X[:100])  # Imports, and joins the other processes.
     taken = seconds(model.fit, X)
     # getrusage would report the parent's peak, which a child inherits.
@@ -52,7 +52,9 @@ def memory(folder, seeds):
                 rows = np.tile(X.reshape(len(X), -1), (times, 1))
                 np.save(f"{scratch}/x.npy", rows)
                 allowed = 2 * rows.nbytes / 1e6 + 600
-                taken, peak, _ = measured(job, f"{scratch}/x.npy")
+                taken, peak, _ = np.median(
+                    [measured(job, seed, f"{scratch}/x.npy") for seed in seeds], 0
+                )
                 print(f"{job} × {times}: {taken:.1f} s, {peak:.0f} MB of {allowed:.0f} allowed")
 
 
@@ -69,7 +71,8 @@ def shards(folder, seeds):
         for topic in range(50):
             np.save(f"{scratch}/shards/{topic}.npy", np.tile(X[topics == topic], (9, 1)))
         for name in "whole.npy", "shards":
-            taken, peak, quality = measured("topk", f"{scratch}/{name}", f"{scratch}/held.npy")
+            paths = f"{scratch}/{name}", f"{scratch}/held.npy"
+            taken, peak, quality = np.median([measured("topk", it, *paths) for it in seeds], 0)
             print(f"{name}: {taken:.1f} s, {peak:,.0f} MB, unexplained {quality:.4f}")
 
 
@@ -79,10 +82,10 @@ def ranks(folder, seeds):
         np.save(f"{scratch}/x.npy", inputs.mnist(folder))
         runs = [
             [
-                measured("digits", f"{scratch}/x.npy", launcher=launcher, OMP_NUM_THREADS="1")
+                measured("digits", seed, f"{scratch}/x.npy", launcher=launcher, OMP_NUM_THREADS="1")
                 for launcher in ((), two)
             ]
-            for _ in seeds
+            for seed in seeds
         ]
     for name, (taken, _, objective) in zip(("one process", "two"), np.median(runs, 0), strict=True):
         print(f"{name}: {taken:.2f} s, objective {objective:.3f}")

@@ -17,6 +17,7 @@ def has_bfloat16(device):
 
 
 def seconds(function, *arguments):
+    time.sleep(0.3)  # The last contestant's threads may still be spinning.
     began = time.perf_counter()
     function(*arguments)
     return time.perf_counter() - began

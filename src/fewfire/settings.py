@@ -156,7 +156,7 @@ class AutoencoderSettings(TableSettings):
     precision: str = setting(
         "auto",
         one_of("auto", "float32", "float64"),
-        "The type to train in. auto multiplies in bfloat16 while that is faster and harmless.",
+        "The type to train in. auto multiplies in fewer bits while that is faster and harmless.",
     )
 
 
