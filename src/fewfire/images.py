@@ -1,15 +1,16 @@
 """Patches of photographs: sampling, normalising, whitening, and denoising a whole picture."""
 
 import math
-from collections.abc import Iterable, Sized
+from collections.abc import Callable, Iterable, Sized
 from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from fewfire import levels
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array
-from fewfire.io.pictures import unit_range
+from fewfire.io.pictures.pages import Pages
 from fewfire.model.model import Fitted, Model
 from fewfire.model.reconstructor import Reconstructor
 from fewfire.training.resolve import randomness
@@ -21,9 +22,10 @@ BAND_VALUES = 4_000_000
 def sample_patches(
     images: Iterable[Array] | Array, size: int, count: int, random_state: Any = None
 ) -> Array:
-    """Return ``count`` random patches, size × size (× 3 if any image has colour), in [0, 1].
+    """Return ``count`` random patches, size × size (× 3 if any image has colour).
 
     ``images`` is a list or a stack of images, or one grey image. Each gives an equal share.
+    Integers are mapped to [0, 1], and floats keep their values.
 
     Examples
     --------
@@ -46,9 +48,10 @@ def sample_patches(
         patches = windows[
             random.randint(len(windows), size=share), random.randint(windows.shape[1], size=share)
         ]
-        parts.append(
-            unit_range(patches if image.ndim == 2 else np.moveaxis(patches, 1, 3)[..., :3])
-        )
+        patches = patches if image.ndim == 2 else np.moveaxis(patches, 1, 3)[..., :3]
+        if image.dtype.kind in "iu":
+            patches = levels.of_picture(image).mapped(patches, levels.UNIT).clip(0, 1)
+        parts.append(patches.astype(np.float32))
     if any(part.ndim == 4 for part in parts):
         parts = [part if part.ndim == 4 else np.stack([part] * 3, -1) for part in parts]
     return random.permutation(np.concatenate(parts))
@@ -122,19 +125,40 @@ def denoise(model: Fitted, image: Array, stride: int | None = None) -> Array:
     The result has the image's shape and type. A grey model restores each colour on its own, and
     transparency is kept. Patches start every ``stride`` pixels: by default, a quarter patch.
     """
-    model = Reconstructor.of(model)
-    shape, image = picture_shape(model), np.asarray(image)
-    if shape is None:
+    _require_room(image := np.asarray(image), (1, 1))
+    n_bands = image.shape[2] if image.ndim == 3 else 1
+    pages = Pages(np.atleast_3d(image)[None], n_bands in (3, 4), n_bands == 4)
+    restored = pages.mapped(lambda bands: denoiser(Reconstructor.of(model), bands, stride))
+    return restored.values.reshape(image.shape)
+
+
+def denoiser(
+    model: Reconstructor, pages: Array, stride: int | None = None
+) -> Callable[[Array], Array]:
+    """Return the function that restores each of these grey or colour pictures."""
+    if (shape := picture_shape(model)) is None:
         raise FewfireError("The model was not trained on pictures or patches of them.")
-    _require_room(image, (1, 1))
-    if image.ndim == 3 and (image.shape[2] != 3 or math.prod(shape[2:]) == 1):
-        restored = image.copy()
-        if image.shape[2] == 4:
-            restored[..., :3] = denoise(model, image[..., :3], stride)
-        else:
-            for channel in range(image.shape[2]):
-                restored[..., channel] = denoise(model, image[..., channel], stride)
-        return restored
+    trained, spec, scaling = levels.of_model(model), model.spec, model.schema.scaling
+    if pages.shape[1:3] == shape[:2]:
+        own = levels.as_trained(pages, trained)
+    else:
+        noise = spec.noise_level * float(scaling.spread.mean()) * (spec.noise == "gaussian")
+        own = levels.for_patches(pages, trained, noise / trained.span)
+
+    def restore(patches: Array) -> Array:
+        return trained.mapped(model.reconstruct(own.mapped(patches, trained)), own)
+
+    def denoised(image: Array) -> Array:
+        if image.ndim == 3 and math.prod(shape[2:]) == 1:
+            return np.dstack([denoised(image[..., band]) for band in range(3)])
+        return _restored(restore, image, shape, stride)
+
+    return denoised
+
+
+def _restored(
+    restore: Callable[[Array], Array], image: Array, shape: tuple[int, ...], stride: int | None
+) -> Array:
     # An image of the very size that the model knows is one example, not a field of patches.
     stride = stride or (
         min(shape[:2]) if image.shape[:2] == shape[:2] else max(1, min(shape[:2]) // 4)
@@ -150,13 +174,13 @@ def denoise(model: Fitted, image: Array, stride: int | None = None) -> Array:
                 np.arange(start, min(start + side, n))
                 for start, n in zip((top, left), image.shape, strict=False)
             )
-            tile = _restore_tile(model, image, rows, columns, shape, stride)
+            tile = _restore_tile(restore, image, rows, columns, shape, stride)
             restored[top : top + side, left : left + side] = tile
     return restored
 
 
 def _restore_tile(
-    model: Reconstructor,
+    restore: Callable[[Array], Array],
     image: Array,
     rows: Array,
     columns: Array,
@@ -172,35 +196,28 @@ def _restore_tile(
             (rows, columns), (above, before), shape, image.shape, strict=False
         )
     ]
-    tile = unit_range(image[np.ix_(*spans)]).reshape(len(spans[0]), len(spans[1]), -1)
+    tile = image[np.ix_(*spans)].reshape(len(spans[0]), len(spans[1]), -1)
     tile = np.broadcast_to(tile, (*tile.shape[:2], channels))
-    peak = training_peak(model) if image.dtype in (np.uint8, np.uint16) else 1
-    patches = sliding_window_view(tile * peak, (height, width, channels))[::stride, ::stride, 0]
+    patches = sliding_window_view(tile, (height, width, channels))[::stride, ::stride, 0]
     flat = patches.reshape(-1, height * width * channels)
-    pieces = model.reconstruct(flat).reshape(patches.shape)
-    total, weight = np.zeros(tile.shape, np.float32), np.zeros((*tile.shape[:2], 1), np.float32)
+    pieces = restore(flat).reshape(patches.shape)
+    total, weight = np.zeros(tile.shape, pieces.dtype), np.zeros((*tile.shape[:2], 1), pieces.dtype)
     # A patch knows least about the pixels at its edge.
     trust = np.outer(np.hanning(height + 4)[2:-2], np.hanning(width + 4)[2:-2]).tolist()
     for y in range(height):
         for x in range(width):
             cells = (
                 slice(y, y + stride * len(pieces), stride),
-                slice(x, x + stride * pieces.shape[1], stride),
+                slice(x, x + stride * len(pieces[0]), stride),
             )
             total[cells] += trust[y][x] * pieces[:, :, y, x]
-            weight[cells] += trust[y][x] * peak
+            weight[cells] += trust[y][x]
     inside = slice(above, above + len(rows)), slice(before, before + len(columns))
     mean = total[inside] / weight[inside]
     mean = mean.mean(2) if image.ndim == 2 else mean
-    if image.dtype in (np.uint8, np.uint16):
-        return np.rint(mean.clip(0, 1) * np.iinfo(image.dtype).max)
-    return np.rint(mean) if image.dtype.kind == "i" else mean
-
-
-def training_peak(model: Model) -> int:
-    """Return what white was in the model's training data."""
-    highest = model.schema.scaling.largest
-    return 1 if highest < 4 else 255 if highest < 1024 else 65_535
+    if image.dtype.kind in "iu":
+        return np.rint(mean).clip(np.iinfo(image.dtype).min, np.iinfo(image.dtype).max)
+    return mean > 0.5 if image.dtype == bool else mean
 
 
 def _mirrored(positions: Array, n: int) -> Array:

@@ -13,7 +13,7 @@ from sklearn.datasets import load_sample_images
 import fewfire as ff
 from fewfire.cli import main
 from fewfire.files import content
-from fewfire.io.pictures import write_picture
+from fewfire.io.pictures.files import write_picture
 
 
 def test_help_needs_no_heavy_library():

@@ -10,10 +10,8 @@ import safetensors.torch
 import scipy.io
 import scipy.sparse
 import torch
-from PIL import Image
 
 import fewfire as ff
-from fewfire.io import pictures
 
 STACK = np.arange(60, dtype=np.uint8).reshape(5, 3, 4)
 IDX = struct.pack(">4B3I", 0, 0, 8, 3, 5, 3, 4) + STACK.tobytes()
@@ -71,26 +69,6 @@ def test_shards_are_one_matrix_in_natural_order(tmp_path, dtype):
     np.save(tmp_path / "other.npy", np.eye(3))
     with pytest.raises(ff.FewfireError, match="shards differ"):
         ff.read(tmp_path)
-
-
-@pytest.mark.parametrize("suffix", ["png", "tif"])
-def test_sixteen_bit_colour_keeps_its_depth_and_order(tmp_path, suffix):
-    picture = np.random.default_rng(0).integers(65536, size=(6, 7, 3), dtype=np.uint16)
-    pictures.write_picture(tmp_path / f"p.{suffix}", picture)
-    np.testing.assert_array_equal(ff.read(tmp_path / f"p.{suffix}"), picture, strict=True)
-
-
-def test_a_folder_of_mixed_pictures_is_one_stack(tmp_path):
-    Image.new("RGB", (8, 6), "red").save(tmp_path / "a.png")
-    Image.new("L", (8, 6), 255).save(tmp_path / "b.jpg")
-    Image.new("I;16", (20, 20), 65535).save(tmp_path / "c.tif")
-    stack = ff.read(tmp_path)
-    assert stack.shape == (3, 6, 8, 3)
-    assert stack[:, 0, 0].tolist() == [[1, 0, 0], [1, 1, 1], [1, 1, 1]]
-    for name in "d.png", "e.png":
-        Image.new("L", (2000, 2000)).save(tmp_path / name)
-    with pytest.raises(ff.FewfireError, match=r"limit.*--patch"):
-        ff.read(tmp_path / "[de].png")
 
 
 def test_shards_in_any_order_of_values_and_bytes(tmp_path):

@@ -71,7 +71,10 @@ def train(
     ] = False,
     labels: Annotated[
         str | None,
-        Option(help="Train a classifier on this column or file. A blank label means unlabelled."),
+        Option(
+            help="Train a classifier on this column or file; or 'folders', if each class "
+            "of pictures has its folder. A blank label means unlabelled."
+        ),
     ] = None,
     patch: Annotated[
         int | None, Option(min=1, help="Train on patches of pictures, this many pixels wide.")

@@ -1,6 +1,7 @@
 """Applying a saved model to a file."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,14 @@ from fewfire.errors import FewfireError
 from fewfire.files.arguments import Flags, require_distinct
 from fewfire.files.content import open_content, open_model, writes_table
 from fewfire.interchange import dictionaries
-from fewfire.io import formats, pictures, reading, writing
+from fewfire.io import formats, writing
 from fewfire.io.atomic import PathLike
 from fewfire.io.formats import explained, suffix_of
 from fewfire.io.matrices import Tabular
+from fewfire.io.pictures import stacks
+from fewfire.io.pictures.files import read_pages, require_holds, write_pages
 from fewfire.log import say
 from fewfire.model.classifier import Classifier
-from fewfire.model.model import Model
 from fewfire.model.reconstructor import Reconstructor
 from fewfire.settings import ReadOptions
 
@@ -44,9 +46,10 @@ def encode(
 def denoise(
     model: PathLike, data: PathLike, out: PathLike, options: ReadOptions, flags: Flags
 ) -> None:
-    found = reading.pictures_at(data)
+    found = stacks.pictures_at(data)
     denoiser = open_model(model, Reconstructor, "denoise", flags)
     if found and suffix_of(out) not in formats.WRITTEN:
+        stacks.warn_of_others(data)
         _denoise_pictures(denoiser, found, Path(out), Path(data).is_file())
     else:
         formats.require_format(out)
@@ -54,7 +57,7 @@ def denoise(
     say(f"Wrote {out}.")
 
 
-def _denoise_pictures(model: Model, found: list[Path], out: Path, is_single: bool) -> None:
+def _denoise_pictures(model: Reconstructor, found: list[Path], out: Path, is_single: bool) -> None:
     if is_single:
         formats.require_format(out, formats.PICTURES)
         targets = [out]
@@ -64,9 +67,10 @@ def _denoise_pictures(model: Model, found: list[Path], out: Path, is_single: boo
         if set(map(os.path.realpath, targets)) & set(map(os.path.realpath, found)):
             raise FewfireError(f"{out} holds the input pictures. Choose another -o.")
     for source, target in zip(found, targets, strict=True):
-        restored = images.denoise(model, pictures.read_picture(source))
+        require_holds(target, content := read_pages(source))
+        restored = [pages.mapped(partial(images.denoiser, model)) for pages in content]
         target.parent.mkdir(parents=True, exist_ok=True)
-        pictures.write_picture(target, restored)
+        write_pages(target, restored)
 
 
 def predict(

@@ -7,14 +7,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fewfire import images
+from fewfire import images, levels
 from fewfire.errors import FewfireError
 from fewfire.files.arguments import Flags
 from fewfire.interchange import read_model
-from fewfire.io import formats, pictures, reading, writing
+from fewfire.io import formats, reading, writing
 from fewfire.io.atomic import PathLike
-from fewfire.io.formats import suffix_of
+from fewfire.io.formats import files_at, suffix_of
 from fewfire.io.matrices import Array
+from fewfire.io.pictures import stacks
+from fewfire.io.shards import SUFFIXES
 from fewfire.machine.ranks import Ranks
 from fewfire.model.model import Model
 from fewfire.settings import ReadOptions, listed
@@ -34,15 +36,12 @@ class Content:
     is_whole = True
 
     def __init__(self, path: PathLike, options: ReadOptions, model: Model | None) -> None:
-        self.names = reading.pictures_at(path)
-        if self.names and model and (shape := images.picture_shape(model)):
-            stack, peak = pictures.read_stack(self.names, shape), images.training_peak(model)
-            as_trained = peak == 255 and stack.dtype == np.uint8
-            self.rows = stack if as_trained else pictures.unit_range(stack) * peak
-            return
-        if self.names and Path(path).is_file():
-            raise FewfireError(f"{path} is a single picture, not a set of rows.")
-        self.rows = reading.open_content(path, options)
+        #: For pictures, each row's file and page.
+        self.pages: list[tuple[Path, int]] = []
+        if stacks.pictures_at(path) and not any(it.suffix in SUFFIXES for it in files_at(path)):
+            self.rows, self.pages = _read_pictures(path, model)
+        else:
+            self.rows = reading.open_content(path, options)
         if len(self.rows.shape) < 2:
             raise FewfireError(
                 f"{path} holds an array of shape {self.rows.shape}, not rows × columns."
@@ -75,11 +74,13 @@ class Content:
         from fewfire.io.tables.cells import cells_of
         from fewfire.io.tables.table import Dialect, Table
 
+        has_stacks = any(page > 1 for _, page in self.pages)
+
         def annotated(start: int, rows: Any) -> Table:
-            names = list(map(str, self.names[start : start + rows.shape[0]]))
-            return Table([], [], [], Dialect()).beside(
-                ({"file": cells_of(names)} if names else {}) | work(rows)
-            )
+            pages = self.pages[start : start + rows.shape[0]]
+            names = {"file": cells_of([str(path) for path, _ in pages])} if pages else {}
+            names |= {"page": cells_of([page for _, page in pages])} if has_stacks else {}
+            return Table([], [], [], Dialect()).beside(names | work(rows))
 
         write(out, (annotated(*batch) for batch in self._batches(model, width)))
 
@@ -90,6 +91,24 @@ class Content:
     def _batches(self, model: Model, width: int) -> Iterator[tuple[Any, Any]]:
         size = batch_size(model, width)
         return ((i, self.rows[i : i + size]) for i in range(0, max(self.rows.shape[0], 1), size))
+
+
+def _read_pictures(path: PathLike, model: Model | None) -> tuple[Array, list[tuple[Path, int]]]:
+    """For a model, they get the size, bands and units of those that it was trained on."""
+    stacks.warn_of_others(path)
+    found = stacks.pictures_at(path)
+    if model and (shape := model.schema.layout.image_shape or images.picture_shape(model)):
+        (stack, pages), trained = stacks.read_stack(found, tuple(shape)), levels.of_model(model)
+        own = [levels.as_trained(picture, trained) for picture in stack]
+        if set(own) != {trained}:
+            stack = np.stack([it.mapped(row, trained) for it, row in zip(own, stack, strict=True)])
+        return stack, pages
+    if Path(path).is_file() and len(list(stacks.each_page(found[0]))) == 1:
+        raise FewfireError(
+            f"{path} is a single picture, not a set of rows. "
+            "fewfire train --patch 8 learns from its patches."
+        )
+    return stacks.read_stack(found)
 
 
 def batch_size(model: Model, width: int) -> int:

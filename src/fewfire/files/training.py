@@ -1,20 +1,22 @@
 """Training an autoencoder, a stack or a classifier on a file."""
 
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fewfire import images
+from fewfire import images, levels
 from fewfire.data.layout import as_array, intake
 from fewfire.errors import FewfireError
 from fewfire.files.arguments import Flags
 from fewfire.files.content import Content, open_content
-from fewfire.io import pictures, reading
 from fewfire.io.atomic import PathLike
-from fewfire.io.matrices import Tabular, is_on_disk
+from fewfire.io.matrices import Array, Tabular, is_on_disk
+from fewfire.io.pictures import stacks
+from fewfire.io.pictures.files import read_pages
 from fewfire.log import aligned, say
 from fewfire.model import file
 from fewfire.model.describing import facts
@@ -40,8 +42,6 @@ def train(
 ) -> None:
     if patch:
         arguments: tuple[Any, ...] = (_patches(data, options, patch, patches, flags),)
-    elif reading.pictures_at(data) and Path(data).is_file():
-        raise FewfireError(f"{data} is a single picture. Train on its patches with --patch 8.")
     else:
         content = open_content(data, options)
         arguments = (
@@ -66,12 +66,33 @@ def train(
     )
 
 
+class _Pictures:
+    """The grey and colour pictures in some files, from black 0 to white 1, read when asked for."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self.paths = paths
+
+    def __len__(self) -> int:
+        return sum(len(pages) for pages in self._bands())
+
+    def __iter__(self) -> Iterator[Array]:
+        for pages in self._bands():
+            own = levels.of_picture(pages)
+            yield from (
+                own.mapped(page, levels.UNIT).clip(0, 1) if own != levels.UNIT else page
+                for page in pages
+            )
+
+    def _bands(self) -> Iterator[Array]:
+        content = (pages for path in self.paths for pages in read_pages(path))
+        return (pages.values[..., band] for pages in content for band in pages.bands)
+
+
 def _patches(data: PathLike, options: ReadOptions, size: int, count: int, flags: Flags) -> Any:
-    found = reading.pictures_at(data)
+    if found := stacks.pictures_at(data):
+        stacks.warn_of_others(data)
     source = (
-        pictures.Pictures(found)
-        if found
-        else as_array(intake(open_content(data, options).sample()[0]))
+        _Pictures(found) if found else as_array(intake(open_content(data, options).sample()[0]))
     )
     # Unless seeded otherwise, a resumed run and every other process must find the same patches.
     seed = flags.get("random_state") or 0
@@ -84,10 +105,14 @@ def _labelled(content: Content, source: str, options: ReadOptions, flags: Flags)
     """Return the rows that have labels, those labels, and any other rows."""
     from fewfire.data.columns import as_table, positions
     from fewfire.io.labels import read_labels, split_labels
+    from fewfire.io.tables.cells import cells_of
     from fewfire.io.tables.numbers import GAPS
+    from fewfire.io.tables.table import Dialect, Table
 
     rows, numbers, n_rows = content.sample()
-    if Path(source).is_file() and not (isinstance(rows, Tabular) and source in rows.labels):
+    if content.pages and (source in ("folder", "folders") or Path(source).is_dir()):
+        table, place = Table.of([cells_of(_folders(content.pages))], None, Dialect()), 0
+    elif Path(source).is_file() and not (isinstance(rows, Tabular) and source in rows.labels):
         table, place = (
             read_labels(Path(source), n_rows, options.encoding, content.is_whole)[numbers],
             0,
@@ -111,6 +136,14 @@ def _labelled(content: Content, source: str, options: ReadOptions, flags: Flags)
         return rows, values
     rows = np.asarray(rows) if is_on_disk(rows) else rows
     return rows[np.flatnonzero(known)], values, rows[np.flatnonzero(~known)]
+
+
+def _folders(pages: list[tuple[Path, int]]) -> list[str | None]:
+    """Return the outermost folder that tells each picture from others; None if it is in none."""
+    paths = [path.absolute() for path, _ in pages]
+    root = os.path.commonpath([path.parent for path in paths])
+    parts = (path.relative_to(root).parts for path in paths)
+    return [names[0] if len(names) > 1 else None for names in parts]
 
 
 def _keep_interrupted(so_far: list[Model], path: Path, checkpoint: PathLike | None) -> None:

@@ -13,7 +13,8 @@ from fewfire.errors import FewfireError
 from fewfire.io.atomic import PathLike, require_writable
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
-PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+TIFFS = (".tif", ".tiff")
+PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", *TIFFS)
 WRITTEN_TEXTS = (".csv", ".tsv")
 WRITTEN_TABLES = (*WRITTEN_TEXTS, ".parquet", ".xlsx")
 WRITTEN = (".npy", ".npz", ".mat", *WRITTEN_TABLES)

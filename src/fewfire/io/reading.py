@@ -13,10 +13,11 @@ from safetensors import SafetensorError
 
 from fewfire import settings
 from fewfire.errors import FewfireError, FewfireWarning
-from fewfire.io import arrays, pictures, shards
+from fewfire.io import arrays, shards
 from fewfire.io.atomic import PathLike
 from fewfire.io.formats import PICTURES, explained, files_at, is_table_file, suffix_of
 from fewfire.io.matrices import is_sparse
+from fewfire.io.pictures import stacks
 from fewfire.settings import ReadOptions
 
 #: What the libraries that read arrays raise on a damaged file.
@@ -49,10 +50,6 @@ def read(path: PathLike, **options: Any) -> Any:
     for note in content.notes + ["Found no header; header=False says so."] * is_guess:
         warnings.warn(f"{path}: {note}", FewfireWarning, stacklevel=2)
     return frame
-
-
-def pictures_at(path: PathLike) -> list[Path]:
-    return [file for file in files_at(path) if file.suffix.lower() in PICTURES]
 
 
 def tables_at(path: PathLike) -> list[Path]:
@@ -112,12 +109,12 @@ def _read_array(path: Path, suffix: str, variable: str | None) -> Any:
             else np.asarray(lazy).reshape(shard.shape)
         )
     if suffix in PICTURES:
-        return pictures.read_picture(path)
+        return stacks.read_picture(path)
     if arrays.is_idx(path):
         return arrays.read_idx(path)
     raise FewfireError(
         "its extension is not one of .csv, .tsv, .txt, .parquet, .xlsx, .npy, .npz, .mat, "
-        ".safetensors, .png, .jpg and .tif, nor is it named as an IDX file"
+        ".safetensors, .png, .jpg, .webp, .bmp and .tif, nor is it named as an IDX file"
     )
 
 
@@ -131,10 +128,13 @@ def _read_many(path: Path, files: list[Path], options: ReadOptions) -> Any:
                 found.append(shards.Shard.of_safetensors(file, options.variable))
     if options.transpose:
         raise FewfireError("--transpose applies to a single file, not to a folder of them.")
-    photographs = pictures_at(path)
+    photographs = stacks.pictures_at(path)
     if bool(found) == bool(photographs):
         holds = "both pictures and" if found else "no tables, pictures or"
         raise FewfireError(
             f"{path} holds {holds} shards (.npy, .safetensors). Name the files with a glob."
         )
-    return shards.Shards(found) if found else pictures.read_stack(photographs)
+    if found:
+        return shards.Shards(found)
+    stacks.warn_of_others(path)
+    return stacks.read_stack(photographs)[0]
