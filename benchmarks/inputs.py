@@ -1,6 +1,7 @@
 """The benchmarks' data, from a folder laid out as docs/benchmarks.md describes."""
 
 import gzip
+import io
 import tempfile
 from pathlib import Path
 
@@ -51,7 +52,10 @@ def picture_sets(folder):
     yield "8 × 8 digits", load_digits().images, load_digits().target
     with tarfile.open(Path(folder, "pictures", "cifar10.tar.gz")) as archive:
         found = [
-            (np.array(Image.open(archive.extractfile(it))), Path(it.name).parent.name)
+            (
+                np.array(Image.open(io.BytesIO(archive.extractfile(it).read()))),
+                Path(it.name).parent.name,
+            )
             for it in archive
             if it.name.endswith(".jpg")
         ]

@@ -118,3 +118,22 @@ def test_a_default_dictionary_has_fewer_units_than_rows():
     model = ff.SparseAutoencoder(sparsity="topk", max_iter=1)
     assert model.fit(X).hidden_ == [100]
     assert ff.SparseAutoencoder(sparsity="topk").partial_fit(X).hidden_ == [800]
+
+
+def test_a_few_huge_rows_do_not_bend_a_plain_autoencoder():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 5)) @ rng.normal(size=(5, 50)) + 0.01 * rng.normal(size=(6000, 50))
+    X[:5000:1000] *= 30
+    models = ff.Autoencoder(hidden=5, random_state=0).fit(X[:5000]), PCA(5).fit(X[:5000])
+    errors = [np.mean((it.inverse_transform(it.transform(X)) - X)[5000:] ** 2) for it in models]
+    assert errors[0] < 1.2 * errors[1]
+
+
+def test_revived_units_do_not_wreck_a_dictionary_of_rows_with_one_huge_column():
+    rng = np.random.default_rng(0)
+    X = ((rng.random((4000, 100)) < 0.04) * rng.random((4000, 100))) @ rng.normal(size=(100, 48))
+    X[:, 0] *= 30
+    assert (
+        ff.SparseAutoencoder(sparsity="topk", k=8, max_iter=40, random_state=0).fit(X).score(X)
+        > 0.99
+    )

@@ -167,3 +167,25 @@ def test_ample_rows_keep_the_rate_and_show_their_outliers():
     assert 0.04 < (scores < 0).mean() < 0.06
     np.testing.assert_allclose(detector.decision_function(new[:50]), scores[:50], atol=1e-3)
     assert (detector.predict(rng.permuted(new[:1000], axis=0)) < 0).mean() > 0.95
+
+
+def test_a_category_of_many_levels_does_not_hide_odd_numbers():
+    rng, shares = np.random.default_rng(0), 1 / np.arange(1, 61) ** 1.3
+    X = pd.DataFrame(rng.normal(size=(3300, 3)), columns=list("abc"))
+    X = X.assign(b=2 * X["a"] + 0.1 * X["b"], city=rng.choice(60, 3300, p=shares / shares.sum()))
+    X["city"] = "city " + X["city"].astype(str)
+    detector, new = (
+        ff.AutoencoderDetector(contamination=0.01, random_state=0).fit(X[:3000]),
+        X[3000:],
+    )
+    for odd in new.assign(b=new["b"] + 2), new.assign(c=7.0):
+        assert (detector.predict(odd) < 0).mean() > 0.9
+
+
+def test_ample_rows_of_many_clusters_keep_them_apart():
+    rng = np.random.default_rng(0)
+    X = 5 * rng.normal(size=(120, 6))[rng.integers(120, size=100_000)]
+    X += 0.2 * rng.normal(size=X.shape)
+    odd = np.column_stack([X[:500, :5], X[500:1000, 5]])
+    detector = ff.AutoencoderDetector(contamination=0.01, random_state=0).fit(X)
+    assert (detector.predict(odd) < 0).mean() > 0.8

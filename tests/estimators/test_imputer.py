@@ -143,3 +143,9 @@ def test_many_rows_get_the_fills_that_few_do(case):
     imputer, _, gappy, filled = case
     many = imputer.transform(pd.concat([gappy] * 10, ignore_index=True))[: len(gappy)]
     assert np.isclose(many["income"], filled["income"], 1e-4).mean() > 0.999
+
+
+def test_an_empty_cell_in_a_table_of_one_column_is_a_gap(cli):
+    pd.DataFrame({"x": [1.5, None, 2.5, 3.5, None, 2.0]}).to_csv("t.csv", index=False)
+    cli("impute t.csv -o o.csv")
+    assert pd.read_csv("o.csv")["x"].notna().tolist() == [True] * 6

@@ -1,6 +1,6 @@
 """A command's data: rows to train on, and batches with their results beside them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -34,10 +34,10 @@ class Content:
 
     #: Whether no row of the file was left out for being empty.
     is_whole = True
+    #: For pictures, each row's file and page.
+    pages: Sequence[tuple[Path, int]] = ()
 
     def __init__(self, path: PathLike, options: ReadOptions, model: Model | None) -> None:
-        #: For pictures, each row's file and page.
-        self.pages: list[tuple[Path, int]] = []
         if stacks.pictures_at(path) and not any(it.suffix in SUFFIXES for it in files_at(path)):
             self.rows, self.pages = _read_pictures(path, model)
         else:

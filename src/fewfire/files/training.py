@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -138,7 +138,7 @@ def _labelled(content: Content, source: str, options: ReadOptions, flags: Flags)
     return rows[np.flatnonzero(known)], values, rows[np.flatnonzero(~known)]
 
 
-def _folders(pages: list[tuple[Path, int]]) -> list[str | None]:
+def _folders(pages: Sequence[tuple[Path, int]]) -> list[str | None]:
     """Return the outermost folder that tells each picture from others; None if it is in none."""
     paths = [path.absolute() for path, _ in pages]
     root = os.path.commonpath([path.parent for path in paths])

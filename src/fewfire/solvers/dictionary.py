@@ -118,9 +118,10 @@ class DictionarySolver(Minibatch):
         self._decoder.weight[dead] = directions
         encoder.bias[dead] = 0
         _set_norms(self.network, self._norms)
-        # A run that may end at any step cannot wait for new units to stop displacing better ones.
-        for _ in range(8 if self.spec.open_ended else 0):
-            if self._evaluate_sample().objective <= 1.02 * before.objective:
+        # New units displace better ones at first. A run that may end at any step can bear none.
+        limit = before.objective * (1.02 if self.spec.open_ended else 2)
+        for _ in range(12):
+            if self._evaluate_sample().objective <= limit:
                 break
             encoder.weight.T[dead] *= 0.7
 

@@ -25,7 +25,7 @@ from fewfire.model.model import Model
 from fewfire.network.feeds import known_cells
 from fewfire.network.formula import record, split
 from fewfire.network.layers import layer_of
-from fewfire.network.mixtures import Axes, Mixture, Prototypes, grouped
+from fewfire.network.mixtures import Axes, Mixture, Prototypes, centres_of, grouped
 from fewfire.network.network import Network
 from fewfire.settings import (
     AutoencoderSettings,
@@ -46,7 +46,7 @@ N_MEMBERS = 8
 #: A member's most groups: of the first judge, of the second, and of prototypes.
 GROUPS = (24, 32, 512)
 #: With this many times the rows to learn from, nearly all rows are new, so one member will do. The
-#: time is then all in scoring, and that member has a quarter of the groups, at no cost in AUC.
+#: time is then all in scoring, so its first two judges get a quarter of the groups.
 AMPLE = 8
 #: The share of rows, farthest from the mean, that one judge never sees: it cannot learn a cluster
 #: of anomalies, and pays for that by finding the fringe of normal rows odd.
@@ -91,7 +91,7 @@ def fit(s: DetectorSettings, X: Any) -> Detector:
     network = panel.networks[-1].network if panel.networks else _principal(panel, generator)
     spec = Spec(s, (), ()).for_network(network)
     spec = replace(panel.networks[-1].spec, settings=s) if panel.networks else spec
-    joined = _joining(votes)
+    joined = _joining(votes, bool(schema.scaling.category_sizes))
 
     def outputs(x: Tensor) -> dict[str, Tensor]:
         votes, cells, guess = panel.votes(x)
@@ -121,6 +121,8 @@ class Panel:
     compass: Tensor
     members: list[Judge]
     networks: list[Model]
+    #: Whether there are so many rows that few new ones will leave a column's range by far.
+    knows_ranges: bool
     #: What each vote gains for a row's `_absence`.
     amends: Tensor | None = None
 
@@ -145,7 +147,15 @@ class Panel:
         compasses = rows.new_empty(rows.shape[1], 4).normal_(
             0, 60 / rows.shape[1] ** 0.5, generator=generator
         )
-        panel = cls(scaling, view, filler, compasses[:, :1].contiguous(), [], [])
+        panel = cls(
+            scaling,
+            view,
+            filler,
+            compasses[:, :1].contiguous(),
+            [],
+            [],
+            len(rows) >= 50 * scaling.n_numbers,
+        )
         angles = filler(view(rows)) @ compasses
         # Rows that are nearly the same would all be kept from one member, to which they would be
         # news.
@@ -159,7 +169,7 @@ class Panel:
 
         distances, straight = drawn.square().sum(1), straightened(scaling, view, drawn)
         is_usual = distances <= distances.quantile(1.0 if s.novelty else 1 - TRIMMED)
-        most = [count // 4 if is_ample else count for count in GROUPS]
+        most = [GROUPS[0] // 4, GROUPS[1] // 4, GROUPS[2]] if is_ample else list(GROUPS)
         for own in [slice(None)] if is_ample else map(allowed, _weights(angles[:, :1])):
             panel.members.append(
                 _member(scaling, drawn[own], known[own], is_usual[own], straight, most, generator)
@@ -205,15 +215,16 @@ class Panel:
                 for it, half in zip(self.networks, _halves(angles), strict=True)
             ]
             votes.append(errors[0] + errors[1])
-        votes.append((cells.amax(-1, True) + 1.0).log())
         # A cell beyond all that was seen makes those that it predicts look as wrong as itself.
         low, high = self.view(
             as_tensor(np.stack([self.scaling.low, self.scaling.high])).to(self.compass)
         )
         beyond = self.scaling.cell_errors(seen - seen.maximum(low).minimum(high))
-        joined = torch.cat(votes, -1)
+        beyond = torch.where(is_known, beyond, 0.0)
+        worst = cells * ((beyond - 4.0).relu() + 1.0) if self.knows_ranges else cells
+        joined = torch.cat([*votes, (worst.amax(-1, True) + 1.0).log()], -1)
         joined = joined if self.amends is None else joined + self._absence(rows) * self.amends
-        return joined, cells * (torch.where(is_known, beyond, 0.0) * 4.0 + 1.0), guess
+        return joined, cells * (beyond * 4.0 + 1.0), guess
 
     def _verdicts(self, seen: Tensor, angles: Tensor, width: int) -> Tensor:
         if len(self.members) == 1:
@@ -287,13 +298,23 @@ def _cell_judge(
         return scaling.cell_errors(torch.cat([numbers / diagonal, *parts], -1) * units)
 
     is_known = scaling.cell_errors(known.clone()) > 0
-    usual = (errors(rows, groups) * is_known).sum(0) / is_known.sum(0).clamp(min=1)
+    own = errors(rows, groups) * is_known
+    usual, is_number = (
+        own.sum(0) / is_known.sum(0).clamp(min=1),
+        torch.arange(own.shape[1]) < scaling.n_numbers,
+    )
+    if sizes:  # The few rows of a rare level make one group, however their numbers differ.
+        counts = torch.bincount(groups)[:, None]
+        local = centres_of(own, groups) * counts / (counts - 2).clamp(min=1)
+        usual = torch.where(is_number, local.maximum(usual), usual)
     # A number that is nearly exact may still be rounded; a category is right or wrong.
-    usual += torch.where(torch.arange(len(usual)) < scaling.n_numbers, 0.03, 0.002)
-    return lambda seen, group: errors(seen, group) / usual
+    usual += torch.where(is_number, 0.01, 0.002)
+    return lambda seen, group: (
+        errors(seen, group) / (usual.index_select(0, group) if sizes else usual)
+    )
 
 
-def _joining(votes: Tensor) -> Judge:
+def _joining(votes: Tensor, has_levels: bool) -> Judge:
     """Return the function from votes to a score, which is 1 for a typical row."""
     n_judges = votes.shape[1] - 1
     centres, spreads = votes.median(0).values, votes.std(0, correction=0).clamp(min=0.05)
@@ -306,6 +327,9 @@ def _joining(votes: Tensor) -> Judge:
     mixing *= reach[0] / reach
     shifts = -(centres @ mixing) - (votes.new_tensor([1, *ALONE]) - 1) * reach[0]
 
+    if has_levels:
+        mixing, shifts = _with_tails(votes, mixing, shifts, reach[0])
+
     def score(votes: Tensor) -> Tensor:
         logs = torch.addmm(shifts, votes, mixing)
         most = logs.amax(-1, True)
@@ -316,6 +340,20 @@ def _joining(votes: Tensor) -> Judge:
 
     typical = float(score(votes).median())
     return lambda votes: score(votes) / typical
+
+
+def _with_tails(
+    votes: Tensor, mixing: Tensor, shifts: Tensor, reach: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Add routes by which the joint verdict and the worst cell rank as the longest tail does.
+
+    Rare levels give the first judge a long tail, and with it all the first places.
+    """
+    levels, routes = votes.new_tensor([0.95, 0.995]), torch.addmm(shifts, votes, mixing)
+    (near, far), (lows, highs) = routes.amax(1).quantile(levels), routes[:, ::2].quantile(levels, 0)
+    slopes = ((far - near) / (highs - lows).clamp(min=reach / 4)).clamp(min=1)
+    added = mixing[:, ::2] * slopes, (shifts[::2] - highs) * slopes + far
+    return torch.cat([mixing, added[0]], 1), torch.cat([shifts, added[1]])
 
 
 def _threshold(scores: Array, contamination: float) -> float:

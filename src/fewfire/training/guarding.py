@@ -16,7 +16,7 @@ from fewfire.network.sparse.code import dense
 from fewfire.settings import AutoencoderSettings, chosen, unless_auto
 from fewfire.solvers.checkpoint import Checkpoint
 from fewfire.spec import Spec
-from fewfire.training.principal import MOST_VALUES, can_be_pca, principal
+from fewfire.training.principal import MOST_VALUES, can_be_pca, has_few_gaps, principal
 from fewfire.training.resolve import planned
 from fewfire.training.train import Keep, held_out, train
 
@@ -44,14 +44,14 @@ def train_guarded(
         if not is_settled:
             return run(linear, place, start)
         # One more round, which changes next to nothing, gives the model its history.
-        is_small = n_rows * spec.widths[0] <= MOST_VALUES / 4
+        is_small = n_rows * spec.widths[0] <= MOST_VALUES / 4 and not rows.schema.scaling.has_gaps
         last = rows if is_small else _thinned(rows)
         plan = planned(linear, chosen(s, solver="lbfgs" if is_small else "adam"), last)
-        plan = replace(plan, max_iter=1, learning_rate=plan.learning_rate / 100)
+        plan = replace(plan, max_iter=1, learning_rate=1e-12)
         return train(plan, last, start=start, checkpoint=place, keep=keep)
 
     is_straight = spec.output == "linear" and len(spec.hidden) == 1
-    if has_rival and is_straight and not rows.schema.scaling.has_gaps:
+    if has_rival and is_straight and has_few_gaps(rows):
         is_whole = rows.is_in_memory or n_rows * spec.widths[0] <= MOST_VALUES
         # With one linear layer as the decoder, nothing can do better.
         return as_pca(is_whole and s.max_iter == "auto", checkpoint)

@@ -23,14 +23,18 @@ from fewfire.training.train import Keep, train
 MOST_EPOCHS, MOST_ROWS, MOST_WORK = 60, 450_000, 2e11
 #: This share of each label is spread over all classes, so that no row is learnt by heart.
 SMOOTHING = 0.1
+#: Dropout, and smoothing, fade with the root of the number of labels from these on.
+FEW_LABELS = (250, 2000)
 
 
 @dataclass
 class Smoothing(Feed):
+    share: float = 0.0
+
     def __call__(self, rows: Examples, generator: Generator | None) -> Examples:
         fed = super().__call__(rows, generator)
         return replace(
-            fed, targets=fed.targets * (1 - SMOOTHING) + SMOOTHING / fed.targets.shape[1]
+            fed, targets=fed.targets * (1 - self.share) + self.share / fed.targets.shape[1]
         )
 
 
@@ -46,15 +50,17 @@ def fine_tuned(
     tuning = AutoencoderSettings(
         solver="adam",
         max_iter=unless_auto(s.max_iter, min(MOST_EPOCHS, math.ceil(n_seen / n_labels))),
-        learning_rate=unless_auto(s.learning_rate, 2e-3),
+        learning_rate=unless_auto(s.learning_rate, 3e-3),
         early_stopping=s.early_stopping,
     )
     # The encoder's noise goes on, which is worth most when labels are few.
     level = encoder.noise_level * min(1, (1000 / n_labels) ** 0.18)
-    dropout = unless_auto(s.dropout, 0.4 if min(model.spec.hidden) >= 256 else 0.2)
+    dropping, smoothing = (min(1, math.sqrt(it / n_labels)) for it in FEW_LABELS)
+    most = 0.4 if min(model.spec.hidden) >= 256 else 0.2
+    dropout = unless_auto(s.dropout, max(0.1, most * dropping))
     spec = replace(model.spec, noise=encoder.noise, noise_level=level, dropout=dropout)
     spec = planned(spec, tuning, rows, "Fine-tuning")
-    feed = Smoothing(**vars(replace(model, spec=spec).feed(spec.like)))
+    feed = Smoothing(**vars(replace(model, spec=spec).feed(spec.like)), share=SMOOTHING * smoothing)
     return train(spec, rows, start=model, feed=feed, checkpoint=checkpoint, keep=keep)
 
 

@@ -32,7 +32,7 @@ def trimmed(passes: Passes, notes: list[str]) -> Iterator[Table]:
 
     def own(table: Table) -> Table:
         nonlocal n_empty
-        used = _rows_in_use(table)
+        used = _rows_in_use(table) | (len(table.columns) == 1)  # There, it is a gap.
         n_empty += int((~used).sum())
         table = table if used.all() else table[np.flatnonzero(used)]
         columns, header = table.only(kept).columns, table.header and [table.header[i] for i in kept]
