@@ -65,7 +65,7 @@ def fits(folder, seeds):
 def inference(folder, seeds):
     for n, d in SHAPES:
         X = curved(n, d)
-        model = ff.Autoencoder(max_iter=1).fit(X[:500])
+        model = ff.Autoencoder().fit(X[:500])
         plain = torch.nn.Sequential(torch.nn.Linear(d, model.hidden_[0]), torch.nn.ELU())
         offset, spread = (
             torch.tensor(a, dtype=torch.float32)

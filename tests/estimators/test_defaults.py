@@ -137,3 +137,9 @@ def test_revived_units_do_not_wreck_a_dictionary_of_rows_with_one_huge_column():
         ff.SparseAutoencoder(sparsity="topk", k=8, max_iter=40, random_state=0).fit(X).score(X)
         > 0.99
     )
+
+
+def test_a_short_run_on_few_wide_rows_stays_at_pca():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 5)) @ rng.normal(size=(5, 6000))
+    assert ff.Autoencoder(hidden=5, max_iter=1, random_state=0).fit(X).score(X) > 0.9999

@@ -27,6 +27,7 @@ FEWEST_ROWS = 50
 #: If the held-out loss is this many times the training loss, a denoiser's weights are decayed as a
 #: normal prior on them would have it: by DECAY times a row's loss, over the number of rows.
 OVERFIT, DECAY = 1.15, 0.4
+RESTING_RATE = 1e-12
 
 
 def train_guarded(
@@ -35,6 +36,7 @@ def train_guarded(
     n_rows = rows.count() or 0
     linear = replace(spec, output="linear", activation=unless_auto(s.activation, "linear"))
     has_rival = can_be_pca(spec, rows) and s.output in ("auto", "linear") and s.solver == "auto"
+    is_whole = rows.is_in_memory or n_rows * spec.widths[0] <= MOST_VALUES
 
     def run(spec: Spec, place: Checkpoint | None = checkpoint, start: Model | None = None) -> Model:
         return train(spec, rows, start=start, checkpoint=place, keep=keep)
@@ -42,17 +44,18 @@ def train_guarded(
     def as_pca(is_settled: bool = True, place: Checkpoint | None = None) -> Model:
         start = principal(linear, rows)
         if not is_settled:
-            return run(linear, place, start)
+            # From the optimum, a minibatch's steps could only lead away.
+            rate = unless_auto(s.learning_rate, RESTING_RATE) if is_whole else linear.learning_rate
+            return run(replace(linear, learning_rate=rate), place, start)
         # One more round, which changes next to nothing, gives the model its history.
         is_small = n_rows * spec.widths[0] <= MOST_VALUES / 4 and not rows.schema.scaling.has_gaps
         last = rows if is_small else _thinned(rows)
         plan = planned(linear, chosen(s, solver="lbfgs" if is_small else "adam"), last)
-        plan = replace(plan, max_iter=1, learning_rate=1e-12)
+        plan = replace(plan, max_iter=1, learning_rate=RESTING_RATE)
         return train(plan, last, start=start, checkpoint=place, keep=keep)
 
     is_straight = spec.output == "linear" and len(spec.hidden) == 1
     if has_rival and is_straight and has_few_gaps(rows):
-        is_whole = rows.is_in_memory or n_rows * spec.widths[0] <= MOST_VALUES
         # With one linear layer as the decoder, nothing can do better.
         return as_pca(is_whole and s.max_iter == "auto", checkpoint)
     if spec.sparsity or s.max_iter != "auto" or spec.stopping_tol is not None:
