@@ -56,10 +56,10 @@ def of_type(pictures: Array) -> Levels | None:
 
 def of_picture(picture: Array) -> Levels:
     """Return the range of the picture's type if it is 8-bit or fills it, and otherwise its own."""
-    usual, own = of_type(picture) or UNIT, extent(picture)
-    is_usual = usual.holds(own) and (
-        picture.dtype == np.uint8 or not 0 < own.span < FILLED * usual.span
-    )
+    usual = of_type(picture) or UNIT
+    if picture.dtype == np.uint8:
+        return usual
+    is_usual = usual.holds(own := extent(picture)) and not 0 < own.span < FILLED * usual.span
     return usual if is_usual else Levels(own.black, own.black + (own.span or 1))
 
 

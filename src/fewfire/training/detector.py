@@ -1,4 +1,4 @@
-"""Training a detector: several judges of how odd a row is, a way to join them, and a threshold.
+"""Training a detector: several judges of how odd a row is.
 
 A model finds the rows that it was trained on less odd than new ones, so a threshold set on the
 first would not hold for the second. Here a row's own values pick the members that judge it, and
@@ -18,7 +18,7 @@ from torch import Generator, Tensor
 from fewfire.conflicts import check
 from fewfire.data.scaling import Scaling
 from fewfire.data.schema import Dataset, Schema
-from fewfire.io.matrices import Array, as_tensor
+from fewfire.io.matrices import as_tensor
 from fewfire.machine import hardware
 from fewfire.model.detector import Detector, cell_errors
 from fewfire.model.model import Model
@@ -38,6 +38,7 @@ from fewfire.spec import Spec
 from fewfire.training.resolve import MOST_SKEW, draw_seed, resolve, template
 from fewfire.training.train import train
 from fewfire.training.views import Filler, View, straightened, where_any
+from fewfire.training.voting import TRIMMED, joining, threshold
 
 #: The most rows, and values, to learn from. The groups are too few to gain from more.
 MOST_ROWS, MOST_VALUES = 12_000, 4_000_000
@@ -48,15 +49,6 @@ GROUPS = (24, 32, 512)
 #: With this many times the rows to learn from, nearly all rows are new, so one member will do. The
 #: time is then all in scoring, so its first two judges get a quarter of the groups.
 AMPLE = 8
-#: The share of rows, farthest from the mean, that one judge never sees: it cannot learn a cluster
-#: of anomalies, and pays for that by finding the fringe of normal rows odd.
-TRIMMED = 0.2
-#: The say of that judge, of the one that sees all rows, of the prototypes, and of any network.
-VOTES = (1.0, 1.0, 1.0, 1.0)
-#: The others would outvote the first judge on such a cluster, and one bad cell among many hardly
-#: moves any. So that judge, and the worst cell, also count alone, once they are this many times as
-#: far out as are their 80th percentiles.
-ALONE = (2.5, 3.5)
 #: The share of what gaps take from a vote that is given back.
 AMENDED = 0.75
 #: For a network: its noise, and its steps and batch.
@@ -91,7 +83,7 @@ def fit(s: DetectorSettings, X: Any) -> Detector:
     network = panel.networks[-1].network if panel.networks else _principal(panel, generator)
     spec = Spec(s, (), ()).for_network(network)
     spec = replace(panel.networks[-1].spec, settings=s) if panel.networks else spec
-    joined = _joining(votes, bool(schema.scaling.category_sizes))
+    joined = joining(votes, bool(schema.scaling.category_sizes))
 
     def outputs(x: Tensor) -> dict[str, Tensor]:
         votes, cells, guess = panel.votes(x)
@@ -106,7 +98,7 @@ def fit(s: DetectorSettings, X: Any) -> Detector:
         if is_enough
         else detector.scores(everything.subset(order[-n_judged:]).matrix)
     )
-    detector.threshold = _threshold(scores, s.contamination)
+    detector.threshold = threshold(scores, s.contamination)
     return detector
 
 
@@ -312,56 +304,6 @@ def _cell_judge(
     return lambda seen, group: (
         errors(seen, group) / (usual.index_select(0, group) if sizes else usual)
     )
-
-
-def _joining(votes: Tensor, has_levels: bool) -> Judge:
-    """Return the function from votes to a score, which is 1 for a typical row."""
-    n_judges = votes.shape[1] - 1
-    centres, spreads = votes.median(0).values, votes.std(0, correction=0).clamp(min=0.05)
-    says = votes.new_tensor(VOTES[:n_judges]) / spreads[:n_judges]
-    eye = torch.eye(n_judges + 1, dtype=votes.dtype, device=votes.device)
-    mixing = torch.stack([says / says.sum() @ eye[:-1], eye[0], eye[-1]], 1)
-    routes = (votes - centres) @ mixing
-    reach = (routes.quantile(1 - TRIMMED, 0) - routes.median(0).values).clamp(min=0.1)
-    # In units of the joint verdict's own reach, the lone ones start behind, and rise as fast.
-    mixing *= reach[0] / reach
-    shifts = -(centres @ mixing) - (votes.new_tensor([1, *ALONE]) - 1) * reach[0]
-
-    if has_levels:
-        mixing, shifts = _with_tails(votes, mixing, shifts, reach[0])
-
-    def score(votes: Tensor) -> Tensor:
-        logs = torch.addmm(shifts, votes, mixing)
-        most = logs.amax(-1, True)
-        softened = ((logs - most) * (4 / float(reach[0]))).exp().sum(-1, True).log() * float(
-            reach[0] / 4
-        )
-        return (most + softened).minimum(shifts.new_full((1,), 60.0)).exp()
-
-    typical = float(score(votes).median())
-    return lambda votes: score(votes) / typical
-
-
-def _with_tails(
-    votes: Tensor, mixing: Tensor, shifts: Tensor, reach: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Add routes by which the joint verdict and the worst cell rank as the longest tail does.
-
-    Rare levels give the first judge a long tail, and with it all the first places.
-    """
-    levels, routes = votes.new_tensor([0.95, 0.995]), torch.addmm(shifts, votes, mixing)
-    (near, far), (lows, highs) = routes.amax(1).quantile(levels), routes[:, ::2].quantile(levels, 0)
-    slopes = ((far - near) / (highs - lows).clamp(min=reach / 4)).clamp(min=1)
-    added = mixing[:, ::2] * slopes, (shifts[::2] - highs) * slopes + far
-    return torch.cat([mixing, added[0]], 1), torch.cat([shifts, added[1]])
-
-
-def _threshold(scores: Array, contamination: float) -> float:
-    """Return a limit that no score is close to, so that rounding decides no verdict. Ties pass."""
-    ordered = np.sort(scores).astype(float)
-    last = min(round(contamination * len(ordered)), len(ordered) - 1)
-    clear = np.flatnonzero(np.diff(ordered[: last + 1]) > 2e-4 * np.abs(ordered[:last]))
-    return float(ordered[clear[-1] : clear[-1] + 2].mean() if len(clear) else 1.01 * ordered[0])
 
 
 def _describes_network(base: AutoencoderSettings) -> bool:

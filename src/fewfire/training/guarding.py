@@ -27,6 +27,7 @@ FEWEST_ROWS = 50
 #: If the held-out loss is this many times the training loss, a denoiser's weights are decayed as a
 #: normal prior on them would have it: by DECAY times a row's loss, over the number of rows.
 OVERFIT, DECAY = 1.15, 0.4
+#: A rate at which steps leave the weights as they are.
 RESTING_RATE = 1e-12
 
 

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array
+from fewfire.io.tables.guard import RISKY, guarded, would_run
 from fewfire.io.tables.numbers import (
-    LIKE_A_NUMBER,
     Spelling,
     Strings,
     is_number,
@@ -24,10 +24,6 @@ from fewfire.io.tables.numbers import (
     plainly,
     spelt,
 )
-
-#: Text that a spreadsheet would run, or that would read back as a guarded form of such text.
-_RUNS = r"^'*(?:\s*(?:[=@]|[-+]\s*\S)|[\t\r])"
-_RISKY = b"=@+-\t\r"
 
 _FORMS = {
     "number": ("integer", "floating", "decimal"),
@@ -242,7 +238,7 @@ class Cells:
             )
         elif form == "text":
             text = array.cast(pa.string())
-            text = guarded(text) if Text(text).has_any(_RISKY) else text
+            text = guarded(text) if Text(text).has_any(RISKY) else text
         else:
             text = guarded(pa.array(map(text_of, Cells(array).objects()), pa.string()))
         return text.fill_null("")
@@ -287,7 +283,7 @@ class Text(Cells):
         return _read_words(pc.utf8_trim_whitespace(self.array), mark, gaps)
 
     def as_text(self, decimal: str) -> Strings:
-        if not self.has_any(_RISKY) or self.plain is not None:
+        if not self.has_any(RISKY) or self.plain is not None:
             return self.array
         is_guarded = pc.starts_with(self.array, "'")
         return pc.if_else(is_guarded, self.array, guarded(self.array))
@@ -297,7 +293,7 @@ class Text(Cells):
         cells = self.array
         if self.has_any(b"'") and pc.any(is_quoted := pc.starts_with(cells, "'")).as_py():
             bare = pc.utf8_slice_codeunits(cells, 1)
-            cells = pc.if_else(pc.and_(is_quoted, _would_run(bare)), bare, cells)
+            cells = pc.if_else(pc.and_(is_quoted, would_run(bare)), bare, cells)
         return pc.if_else(pc.equal(cells, ""), None, cells)
 
     def _converted(self, change: Change, kind: Any) -> Any:
@@ -391,20 +387,6 @@ def text_of(value: Any) -> Any:
         case datetime.datetime():
             return value.isoformat(" ")
     return str(value)
-
-
-def guarded(cells: Strings) -> Strings:
-    """Put a quote before text that a spreadsheet would run."""
-    if plainly(cells, pa.float64()) is not None:
-        return cells
-    return pc.if_else(_would_run(cells), pc.binary_join_element_wise("'", cells, ""), cells)
-
-
-def _would_run(cells: Strings) -> Any:
-    runs = pc.match_substring_regex(cells, _RUNS)
-    if not pc.any(runs).as_py():
-        return runs
-    return pc.and_not(runs, pc.match_substring_regex(cells, rf"^'* *{LIKE_A_NUMBER}\s*$"))
 
 
 def _read_words(words: Strings, mark: str, gaps: tuple[str, ...]) -> Reading:
