@@ -10,6 +10,8 @@ from fewfire.io.matrices import Array
 TAIL = 0.005
 #: A cell is wild if it lies this many times the rest's range beyond it. Less would cut real tails.
 FENCE = 4
+#: How often the fences may move out, to stand as far beyond the cells that they let in.
+N_WIDENINGS = 3
 #: The kurtosis from which both tails count as heavy; a normal column has 3.
 HEAVY = 8
 #: The rare values of a column that hardly varies are put no farther out than this many spreads.
@@ -43,7 +45,10 @@ def warped(values: Array, pivot: Array, knee: Array) -> Array:
 
 
 def shape_of(sample: Array, most_skew: float) -> Shape:
-    """A finite ``most_skew`` warps the columns more skewed than it, or heavy in both tails."""
+    """A finite ``most_skew`` warps the columns more skewed than it, or heavy in both tails.
+
+    Without a warp to draw a long tail in, the fences follow it outwards for as long as it goes on.
+    """
     ordered = np.sort(np.asfortranarray(sample, np.float64), axis=0)
     pivot, knee = np.zeros((2, sample.shape[1]))
     if most_skew < np.inf:
@@ -51,10 +56,14 @@ def shape_of(sample: Array, most_skew: float) -> Shape:
         ordered = warped(ordered, pivot, knee)
     low, high = bulk(ordered)
     step = _typical_step(ordered)
-    # The longer the tails already are, the farther they may go on.
-    reach = FENCE * np.maximum(high - low, step) * np.clip((high - low) / (8 * step + 1e-300), 1, 5)
-    tame = np.where((ordered >= low - reach) & (ordered <= high + reach), ordered, np.nan)
-    ends = np.fmin.reduce(tame), np.fmax.reduce(tame)
+    ends = low, high
+    for _ in range(1 if most_skew < np.inf else N_WIDENINGS):
+        (low, high), span = ends, ends[1] - ends[0]
+        # The longer the tails already are, the farther they may go on.
+        reach = FENCE * np.maximum(span, step) * np.clip(span / (8 * step + 1e-300), 1, 5)
+        is_tame = (ordered >= low - reach) & (ordered <= high + reach)
+        ends = tuple(it.reduce(ordered, where=is_tame, initial=np.nan) for it in (np.fmin, np.fmax))
+    tame = np.where(is_tame, ordered, np.nan)
     n_varied = (np.abs(ordered - _quantile(ordered, 0.5)) > 0).sum(0)
     return Shape(pivot, knee, *moments(tame)[:2], *ends, step, n_varied, low - reach, high + reach)
 

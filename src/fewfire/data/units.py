@@ -213,5 +213,6 @@ def _by_column(m: Moments, sample: Array, most_skew: float) -> tuple[Array, Arra
         tame.low[part] = np.where(is_seen & (low < shape.low), shape.least, low)
         tame.high[part] = np.where(is_seen & (high > shape.high), shape.most, high)
         step = np.where(is_seen, shape.step, high - low)
-        spread[part] = np.maximum(np.sqrt(tame.variance[part]), step / robust.RARE_REACH)
+        least = step / robust.RARE_REACH * (most_skew < math.inf)
+        spread[part] = np.maximum(np.sqrt(tame.variance[part]), least)
     return pivot, knee, tame, spread
