@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -40,27 +41,33 @@ def mixed_tables(folder):
         )
 
 
+def archived(folder, name):
+    """Return the pictures in an archive, each with its path there."""
+    from PIL import Image
+
+    with tarfile.open(Path(folder, "pictures", f"{name}.tar.gz")) as archive:
+        files = {it.name: archive.extractfile(it).read() for it in archive if it.isfile()}
+    return [
+        (np.array(Image.open(io.BytesIO(files[name]))), Path(name))
+        for name in sorted(files)
+        if name.endswith((".jpg", ".png"))
+    ]
+
+
+def cifar(folder, part=None):
+    found = [it for it in archived(folder, "cifar10") if part in (None, *it[1].parts)]
+    names = [path.parent.name for _, path in found]
+    return np.stack([picture for picture, _ in found]), np.unique(names, return_inverse=True)[1]
+
+
 def picture_sets(folder):
     """Yield the name, pictures and labels of sets other than MNIST."""
-    import tarfile
-
-    from PIL import Image
     from sklearn.datasets import load_digits
 
     import fewfire as ff
 
     yield "8 × 8 digits", load_digits().images, load_digits().target
-    with tarfile.open(Path(folder, "pictures", "cifar10.tar.gz")) as archive:
-        found = [
-            (
-                np.array(Image.open(io.BytesIO(archive.extractfile(it).read()))),
-                Path(it.name).parent.name,
-            )
-            for it in archive
-            if it.name.endswith(".jpg")
-        ]
-    pictures, names = zip(*found[::2], strict=True)
-    yield "CIFAR-10", np.stack(pictures), np.unique(names, return_inverse=True)[1]
+    yield "CIFAR-10", *(it[::2] for it in cifar(folder))
     if (fashion := Path(folder, "fashion")).exists():
         yield (
             "Fashion-MNIST",

@@ -66,7 +66,8 @@ def denoising_job(folder, peers, seeds):
     for seed in seeds:
         for name, peer in peers.items():
             taken, restore = peer(X, seed)
-            results[name].append((taken, np.mean((restore(noisy) - clean) ** 2)))
+            # fewfire's outputs are never negative where its data is not; the peers get that too.
+            results[name].append((taken, np.mean((restore(noisy).clip(0) - clean) ** 2)))
     goal = min(np.median(runs, 0)[1] for runs in results.values())
 
     def error(model):

@@ -11,11 +11,12 @@ import denoising_peers
 import inputs
 import jobs
 import sparse_peers
-from cleaning import outliers, pictures
+from cleaning import outliers
 from commands import commands, startup
 from corners import fits, inference, table
 from imputing import gaps, imputing
 from labelling import labels
+from pictures import features, from_clean, photographs
 from scale import memory, ranks, shards
 from timing import main
 
@@ -50,7 +51,9 @@ if __name__ == "__main__":
         imputing,
         gaps,
         labels,
-        pictures,
+        photographs,
+        from_clean,
+        features,
         memory,
         shards,
         ranks,

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fewfire.estimators.classifier import AutoencoderClassifier
     from fewfire.estimators.detector import AutoencoderDetector
     from fewfire.estimators.imputer import AutoencoderImputer
+    from fewfire.estimators.pictures import ImageDenoiser, PatchFeatures
     from fewfire.estimators.stacked import StackedAutoencoder
     from fewfire.interchange import export
     from fewfire.io.reading import read
@@ -30,6 +31,8 @@ __all__ = [
     "DenoisingAutoencoder",
     "FewfireError",
     "FewfireWarning",
+    "ImageDenoiser",
+    "PatchFeatures",
     "SparseAutoencoder",
     "StackedAutoencoder",
     "export",
@@ -51,6 +54,8 @@ _HOMES = {
     "AutoencoderClassifier": "estimators.classifier",
     "AutoencoderDetector": "estimators.detector",
     "AutoencoderImputer": "estimators.imputer",
+    "ImageDenoiser": "estimators.pictures",
+    "PatchFeatures": "estimators.pictures",
     "export": "interchange",
     "load": "estimators.base",
     "read": "io.reading",

@@ -60,6 +60,17 @@ def check(s: AutoencoderSettings) -> None:
             raise FewfireError(f"{first} cannot be used with {second}: {reason}.")
 
 
+def check_pooling(s: AutoencoderSettings) -> None:
+    check(s)
+    if len(settings.listed(s.hidden)) > 1 or activation(s) not in ("sigmoid", "relu"):
+        raise FewfireError(
+            "Patch features need an encoder with one layer of sigmoid or relu units, such as a "
+            "sparse or denoising one."
+        )
+    if s.scale == "robust":
+        raise FewfireError("Patch features cannot be used with scale='robust'.")
+
+
 def check_imputing(s: AutoencoderSettings) -> None:
     if s.sparsity or s.tied or s.solver == "lbfgs":
         raise FewfireError("The imputer cannot be used with sparsity, tied or solver='lbfgs'.")

@@ -7,12 +7,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fewfire import levels
+from fewfire.data import levels
+from fewfire.data.pictures import patches_of, require_room, square_shape
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array
 from fewfire.io.pictures.pages import Pages
+from fewfire.model.denoiser import Denoiser
 from fewfire.model.model import Fitted, Model
 from fewfire.model.reconstructor import Reconstructor
+from fewfire.network.pooling import is_planar
+from fewfire.training.pooler import RIDGE
 from fewfire.training.resolve import randomness
 
 #: `denoise` holds about this many patch values at a time.
@@ -43,12 +47,8 @@ def sample_patches(
         )
     shares = random.permutation(np.diff(np.arange(n_images + 1) * count // n_images))
     for image, share in zip(images, shares, strict=True):
-        _require_room(image, (size, size))
-        windows = sliding_window_view(image, (size, size), axis=(0, 1))
-        patches = windows[
-            random.randint(len(windows), size=share), random.randint(windows.shape[1], size=share)
-        ]
-        patches = patches if image.ndim == 2 else np.moveaxis(patches, 1, 3)[..., :3]
+        patches = patches_of(image := np.asarray(image), size, share, random)
+        patches = patches if image.ndim == 2 else patches[..., :3]
         if image.dtype.kind in "iu":
             patches = levels.of_picture(image).mapped(patches, levels.UNIT).clip(0, 1)
         parts.append(patches.astype(np.float32))
@@ -84,17 +84,21 @@ def normalize_patches(patches: Array) -> Array:
     return 0.5 + 0.4 * np.clip(centred / limit, -1, 1) if limit else centred + 0.5
 
 
-def whiten(patches: Array, method: Literal["zca", "pca"] = "zca", epsilon: float = 1e-5) -> Array:
-    """Decorrelate the values of patches and give each variance 1.
+def whiten(
+    patches: Array, method: Literal["zca", "pca"] = "zca", epsilon: float | None = None
+) -> Array:
+    """Decorrelate the values of patches, and give all but the faintest components variance 1.
 
     "pca" returns rows of principal components, strongest first. "zca" rotates them back, so that
     the result has the shape of the patches and still looks like them. ``epsilon`` is added to each
-    component's variance, so that the faintest, which are mostly noise, are not blown up.
+    component's variance, so that the faintest, which are mostly noise, are not blown up. By default
+    it follows the data, as in ``PatchFeatures``.
     """
     if method not in ("zca", "pca"):
         raise FewfireError(f"method must be 'zca' or 'pca', not {method!r}.")
     rows = patches.reshape(len(patches), -1).astype(np.float64)
     scores, strengths, axes = np.linalg.svd(rows - rows.mean(0), full_matrices=False)
+    epsilon = RIDGE * rows.var(0).mean() if epsilon is None else epsilon
     spreads = np.sqrt(strengths**2 / len(rows) + epsilon)
     white = scores * (strengths / np.maximum(spreads, np.finfo(float).tiny))
     white = white if method == "pca" else (white @ axes).reshape(patches.shape)
@@ -110,35 +114,35 @@ def picture_shape(model: Model) -> tuple[int, ...] | None:
     return square_shape(layout.n_features)
 
 
-def square_shape(n_values: int) -> tuple[int, ...] | None:
-    """Return the shape of a square picture, grey or colour, that has this many values."""
-    for channels in (), (3,):
-        side = math.isqrt(n_values // math.prod(channels))
-        if side * side * math.prod(channels) == n_values:
-            return (side, side, *channels)
-    return None
-
-
 def denoise(model: Fitted, image: Array, stride: int | None = None) -> Array:
-    """Restore an image of any size, as the mean of its overlapping patches' reconstructions.
+    """Restore an image of any size. The result has its shape and type, and its transparency.
 
-    The result has the image's shape and type. A grey model restores each colour on its own, and
-    transparency is kept. Patches start every ``stride`` pixels: by default, a quarter patch.
+    ``model`` is an ``ImageDenoiser``, or an autoencoder of patches. The latter gives the mean of
+    the reconstructions of patches that start every ``stride`` pixels: by default, a quarter patch.
+    A grey one restores each colour on its own.
     """
-    _require_room(image := np.asarray(image), (1, 1))
-    n_bands = image.shape[2] if image.ndim == 3 else 1
-    pages = Pages(np.atleast_3d(image)[None], n_bands in (3, 4), n_bands == 4)
-    restored = pages.mapped(lambda bands: denoiser(Reconstructor.of(model), bands, stride))
+    require_room((image := np.asarray(image)).shape, 1)
+    if is_planar(image.shape) and image.shape[2] > 16:
+        return np.moveaxis(denoise(model, np.moveaxis(image, 0, 2), stride), 2, 0)
+    restored = Pages.of(image).mapped(lambda bands: denoiser(model.as_model(), bands, stride))
     return restored.values.reshape(image.shape)
 
 
-def denoiser(
-    model: Reconstructor, pages: Array, stride: int | None = None
-) -> Callable[[Array], Array]:
+def denoiser(model: Model, pages: Array, stride: int | None = None) -> Callable[[Array], Array]:
     """Return the function that restores each of these grey or colour pictures."""
+    if isinstance(model, Denoiser):
+        return model.denoiser(pages)
+    return _by_patches(Reconstructor.of(model), pages, stride)
+
+
+def _by_patches(model: Reconstructor, pages: Array, stride: int | None) -> Callable[[Array], Array]:
     if (shape := picture_shape(model)) is None:
         raise FewfireError("The model was not trained on pictures or patches of them.")
-    trained, spec, scaling = levels.of_model(model), model.spec, model.schema.scaling
+    trained, spec, scaling = (
+        levels.of_training(model.schema.scaling),
+        model.spec,
+        model.schema.scaling,
+    )
     if pages.shape[1:3] == shape[:2]:
         own = levels.as_trained(pages, trained)
     else:
@@ -215,19 +219,9 @@ def _restore_tile(
     inside = slice(above, above + len(rows)), slice(before, before + len(columns))
     mean = total[inside] / weight[inside]
     mean = mean.mean(2) if image.ndim == 2 else mean
-    if image.dtype.kind in "iu":
-        return np.rint(mean).clip(np.iinfo(image.dtype).min, np.iinfo(image.dtype).max)
-    return mean > 0.5 if image.dtype == bool else mean
+    return levels.typed(mean, image.dtype)
 
 
 def _mirrored(positions: Array, n: int) -> Array:
     folded = positions % max(2 * n - 2, 1)
     return np.minimum(folded, max(2 * n - 2, 1) - folded)
-
-
-def _require_room(image: Array, size: tuple[int, int]) -> None:
-    if image.ndim not in (2, 3) or image.shape[0] < size[0] or image.shape[1] < size[1]:
-        raise FewfireError(
-            f"An image must be height × width (× channels), and at least {size[0]} × {size[1]}; "
-            f"this one has shape {image.shape}."
-        )

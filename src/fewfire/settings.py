@@ -201,8 +201,8 @@ class ClassifierSettings(RunSettings):
     encoder: Any = setting(
         None,
         rules.ESTIMATOR,
-        "An autoencoder or a stack to pretrain; in a FrozenEstimator, one that is trained already. "
-        "None is a denoising autoencoder.",
+        "An autoencoder, a stack or PatchFeatures to pretrain; in a FrozenEstimator, one that is "
+        "trained already. None is PatchFeatures where it suits, and else a denoising autoencoder.",
         kw_only=False,
     )
     fine_tune: bool = setting(
@@ -251,6 +251,12 @@ class DetectorSettings(RunSettings):
         SWITCH,
         "The training rows are known to be clean, so learn from even the most extreme.",
     )
+    patch: int | str | None = setting(
+        "auto",
+        AUTO | NONE | rules.SIDE,
+        "Judge pictures by their patches of this many pixels a side, to find defects anywhere. "
+        "auto is 8 for pictures from 64 × 64 on, and otherwise None.",
+    )
 
 
 @dataclass(eq=False, repr=False)
@@ -265,11 +271,52 @@ class ImputerSettings(RunSettings):
     )
 
 
+@dataclass(eq=False, repr=False)
+class ImageDenoiserSettings(RunSettings):
+    kind = "ImageDenoiser"
+
+    noise_level: float | str = setting(
+        "auto",
+        AUTO | POSITIVE,
+        "The deviation of Gaussian noise: a share of white, or from 1 on in the pictures' own "
+        "units. auto finds each picture's noise, which may be Poisson too.",
+        kw_only=False,
+    )
+    clean: bool = setting(
+        False, SWITCH, "The training pictures are clean, so add the noise.", kw_only=False
+    )
+    max_iter: int | str = setting(
+        "auto",
+        AUTO | rules.WHOLE,
+        "Steps of training. 0 keeps the weights that fewfire comes with.",
+    )
+
+
+@dataclass(eq=False, repr=False)
+class PatchSettings(RunSettings):
+    kind = "PatchFeatures"
+
+    hidden: int | str = setting(
+        "auto", AUTO | COUNT, "The number of filters. auto is the encoder's, or 400.", kw_only=False
+    )
+    size: int = setting(6, rules.SIDE, "A patch's side, in pixels.", kw_only=False)
+    pools: int = setting(
+        2, COUNT, "Codes are averaged over this many regions, down and across.", kw_only=False
+    )
+    encoder: Any = setting(
+        None,
+        rules.ESTIMATOR,
+        "The autoencoder of the patches: one layer of sigmoid or relu units. None is a top-k one.",
+        kw_only=False,
+    )
+
+
 KINDS = {
     settings.kind: settings
     for settings in (
         *(AutoencoderSettings, SparseSettings, DenoisingSettings, StackSettings),
-        *(ClassifierSettings, DetectorSettings, ImputerSettings),
+        *(ClassifierSettings, DetectorSettings, ImputerSettings, ImageDenoiserSettings),
+        PatchSettings,
     )
 }
 

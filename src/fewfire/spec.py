@@ -37,6 +37,8 @@ class Spec:
     noise: str | None = None
     noise_level: float = 0.0
     dropout: float = 0.0
+    #: At how many of a picture's positions the average weight is used.
+    repeats: float = 1
 
     #: A key of ``SOLVERS``.
     solver: str = ""
@@ -60,13 +62,18 @@ class Spec:
     title: str = "Training"
 
     def for_network(self, network: Network) -> "Spec":
-        widths = len(network.layers[0].weight), *(len(layer.bias) for layer in network.layers)
+        widths = network.layers[0].widths[0], *(layer.widths[1] for layer in network.layers)
         hidden = widths[1 : network.depth + 1]
         return replace(self, widths=widths, hidden=hidden, k=network.code_layer.k)
 
     @property
     def n_weights(self) -> int:
         return sum(a * b for a, b in pairwise(self.widths))
+
+    @property
+    def row_work(self) -> float:
+        """The multiplications that a forward pass spends on one row."""
+        return self.n_weights * self.repeats
 
     @property
     def like(self) -> torch.Tensor:

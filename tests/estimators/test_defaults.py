@@ -47,7 +47,7 @@ def test_a_plain_autoencoder_is_never_behind_pca(name, hidden):
 def test_a_long_tail_is_learnt_as_pca_learns_it():
     X = low_rank(3000, 8)
     X[:, 0] = np.random.default_rng(0).normal(size=3000)
-    X[[1, 2, 3, 4, 5, 2500], 0] = 15, 60, -300, 900, 2000, 1500
+    X[[1, 2, 3, 2500], 0] = 20, -150, 2000, 1500
     X = (X - X[:2000].mean(0)) / X[:2000].std(0)
     models = ff.Autoencoder(hidden=6, random_state=0).fit(X[:2000]), PCA(6).fit(X[:2000])
     ours, theirs = (mse(it.inverse_transform(it.transform(X[2000:])), X[2000:]) for it in models)

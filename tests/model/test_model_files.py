@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -13,14 +14,19 @@ import scipy.io
 from sklearn.frozen import FrozenEstimator
 
 import fewfire as ff
+from fewfire.estimators.base import estimator_of
 from fewfire.io import archive
 from fewfire.io.archive import FORMAT_VERSION
+from fewfire.network import unet
+from fewfire.settings import ImageDenoiserSettings
+from fewfire.training import denoiser
 
 FOLDER = Path(__file__).parent / "models"
 STEPS = np.arange(40)
 TABLE = pd.DataFrame({"a": np.sin(STEPS) * 9 + 50, "kind": list("xyzy") * 10, "b": STEPS % 7 / 3})
 TABLE.loc[3, "a"] = np.nan
 ROWS = np.sin(np.outer(STEPS, np.arange(1, 7))) * [1, 2, 3, 4, 5, 6] + 2
+PICTURES = np.sin(np.arange(12 * 16 * 16).reshape(12, 16, 16) ** 1.1 / 9) / 2 + 0.5
 
 
 def examples():
@@ -36,13 +42,32 @@ def examples():
         "stack": ff.StackedAutoencoder(layers, max_iter=2).fit(ROWS),
         "classifier": ff.AutoencoderClassifier(frozen, max_iter=2).fit(ROWS, TABLE["kind"]),
         "detector": ff.AutoencoderDetector(ff.Autoencoder(**small)).fit(TABLE),
+        "features": ff.PatchFeatures(5, 3).fit(PICTURES),
+        "patchwise": ff.AutoencoderClassifier(ff.PatchFeatures(5, 3)).fit(PICTURES, STEPS[:12] % 2),
+        "defects": ff.AutoencoderDetector(patch=2).fit(PICTURES[:1]),
+        "pictures": small_denoiser(),
         "imputer": ff.AutoencoderImputer(ff.Autoencoder(**small)).fit(TABLE),
     }
 
 
+def small_denoiser():
+    """One with the layers of the real one, but so narrow that its file is small."""
+    narrow = [(min(channels, 3), geometry) for channels, geometry in unet.LAYERS]
+    with mock.patch.object(unet, "LAYERS", narrow):
+        model = denoiser.untrained(ImageDenoiserSettings(0.1))
+    model.pictures = {"noise": [[0.5, 0.01, 0.0]]}
+    return estimator_of(model)
+
+
+def has_pictures(model):
+    return model.model_.takes_any_size or model.image_shape_ == PICTURES.shape[1:]
+
+
 def outputs(model):
     """Return what a model gives, under the names of its ONNX graph."""
-    X = TABLE if model.columns_ else ROWS
+    X = TABLE if model.columns_ else PICTURES if has_pictures(model) else ROWS
+    if isinstance(model, ff.ImageDenoiser):
+        return {"denoised": model.transform(X[:1])[:, None]}
     numbers = model.model_.schema.matrix if model.columns_ else np.asarray
     if hasattr(model, "explain"):
         return {"score_samples": model.score_samples(X)}
@@ -51,6 +76,8 @@ def outputs(model):
     code = {"code": scipy.sparse.csr_array(model.transform(X)).toarray()}
     if hasattr(model, "predict"):
         return code | {"probabilities": model.predict_proba(X)}
+    if isinstance(model, ff.PatchFeatures):
+        return code
     return code | {"reconstruction": numbers(model.reconstruct(X))}
 
 
@@ -62,8 +89,9 @@ def outputs(model):
 def test_a_released_file_opens_with_the_outputs_it_had(path):
     model, expected = ff.load(path), json.loads(path.with_suffix(".json").read_text())
     assert repr(model)
+    tolerance = 1e-4 if has_pictures(model) else 1e-6  # Those compute in float32.
     for name, found in outputs(model).items():
-        np.testing.assert_allclose(found, expected[name], rtol=1e-6, atol=1e-6)
+        np.testing.assert_allclose(found, expected[name], rtol=tolerance, atol=tolerance)
 
 
 def test_every_class_round_trips_exactly_and_exports_to_onnx(tmp_path):
@@ -74,9 +102,13 @@ def test_every_class_round_trips_exactly_and_exports_to_onnx(tmp_path):
         assert type(loaded) is type(model)
         assert name == "sparse" or repr(loaded) == repr(model)
         np.testing.assert_equal(outputs(loaded), outputs(model))
+        if name == "defects":
+            continue
         ff.export(model, tmp_path / "m.onnx", to="onnx")
         session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
         x = (model.model_.schema.matrix(TABLE) if model.columns_ else ROWS).astype(np.float32)
+        if has_pictures(model):
+            x = (PICTURES[:1, None] if name == "pictures" else PICTURES.reshape(12, -1)).astype("f")
         for output, expected in outputs(model).items():
             np.testing.assert_allclose(
                 session.run([output], {"x": x})[0], expected, rtol=1e-3, atol=1e-4

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import fewfire as ff
 from fewfire import __version__, settings
 from fewfire.cli.flags import Flags, with_flags
+from fewfire.io.formats import PICTURES, suffix_of
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -66,6 +67,9 @@ def train(
         Given, Flags(settings.ClassifierSettings, ("fine_tune", "dropout", "unlabeled"))
     ],
     reading: Reading,
+    clean: Annotated[
+        bool, Option("--clean", help="Train a denoiser of pictures on these clean ones.")
+    ] = False,
     stack: Annotated[
         bool, Option("--stack", help="Train one autoencoder for each width in --hidden.")
     ] = False,
@@ -79,13 +83,19 @@ def train(
     patch: Annotated[
         int | None, Option(min=1, help="Train on patches of pictures, this many pixels wide.")
     ] = None,
+    pools: Annotated[
+        int | None,
+        Option(
+            min=1, help="Describe whole pictures by their patches' codes, in pools × pools regions."
+        ),
+    ] = None,
     patches: Annotated[int, Option(min=1, max=10**9, help="How many patches to sample.")] = 100_000,
     checkpoint: Annotated[
         Path | None, Option(help="Save the run to this folder at intervals, and resume from it.")
     ] = None,
 ) -> None:
-    """Train an autoencoder, a stack or a classifier."""
-    flags = network | classifier | reading
+    """Train an autoencoder, a stack, a classifier, patch features or a picture denoiser."""
+    flags = network | classifier | reading | ({"clean": True} if clean else {}) | {"pools": pools}
     ff.files.train(data, out, stack, labels, patch, patches, checkpoint, **flags)
 
 
@@ -98,9 +108,25 @@ def encode(model: ModelFile, data: Data, out: Output, running: Running, reading:
 
 @app.command()
 @with_flags
-def denoise(model: ModelFile, data: Data, out: Output, running: Running, reading: Reading) -> None:
-    """Restore rows, a picture, or a folder of pictures."""
-    ff.files.denoise(model, data, out, **running, **reading)
+def denoise(
+    paths: Annotated[
+        list[Path],
+        Argument(
+            metavar="[MODEL] DATA",
+            help="A picture or a folder of them; after a model file, also a table or an array.",
+        ),
+    ],
+    out: Output,
+    denoiser: Annotated[Given, Flags(settings.ImageDenoiserSettings, without=("clean",))],
+    running: Annotated[Given, Flags(settings.TableSettings, ("missing",))],
+    reading: Reading,
+    save: Save = None,
+) -> None:
+    """Take the noise out of pictures, with no need of a model; or with one, restore rows."""
+    if len(paths) > 2 or (len(paths) == 2 and suffix_of(paths[0]) in PICTURES):
+        raise ff.FewfireError("Give one picture, or a folder, or a pattern in quotes.")
+    model = paths[0] if len(paths) == 2 else None
+    ff.files.denoise(model, paths[-1], out, save, **denoiser, **running, **reading)
 
 
 @app.command()
@@ -115,14 +141,19 @@ def predict(model: ModelFile, data: Data, out: Output, running: Running, reading
 def outliers(
     data: Data,
     out: Output,
-    detector: Annotated[Given, Flags(settings.DetectorSettings, ("contamination", "novelty"))],
+    detector: Annotated[
+        Given, Flags(settings.DetectorSettings, ("contamination", "novelty", "patch"))
+    ],
     network: Network,
     reading: Reading,
     save: Save = None,
     model: Saved = None,
+    heat_maps: Annotated[
+        Path | None, Option(help="Write each picture to this folder, tinted where it is odd.")
+    ] = None,
 ) -> None:
     """Score and flag outliers, naming the columns that explain them."""
-    ff.files.outliers(data, out, model, save, **detector, **network, **reading)
+    ff.files.outliers(data, out, model, save, heat_maps, **detector, **network, **reading)
 
 
 @app.command()

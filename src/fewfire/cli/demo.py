@@ -29,14 +29,18 @@ def run(folder: Path) -> None:
     ff.plot.filters(edges, ax=figure.subplots())
     _save(figure, folder / "filters.png")
 
-    denoiser = ff.DenoisingAutoencoder(noise_level=0.1, random_state=0).fit(patches)
-    clean = photographs[0][60:316, 40:296]
+    clean = load_sample_images().images[0][60:316, 40:296] / 255
     noisy = clean + np.random.default_rng(0).normal(0, 0.1, clean.shape)
+    began, denoiser = time.perf_counter(), ff.ImageDenoiser(random_state=0)
+    pictures = {"Clean": clean, "Noisy": noisy, "Denoised": denoiser.fit_transform(noisy)}
+    say(
+        f"Found noise of {denoiser.noise_level_:.3f} in one picture, where 0.1 was added, and took "
+        f"it out in {time.perf_counter() - began:.1f} s."
+    )
     figure = Figure(figsize=(9, 3.3), layout="constrained")
-    pictures = {"Clean": clean, "Noisy": noisy, "Denoised": ff.images.denoise(denoiser, noisy)}
     for ax, (title, picture) in zip(figure.subplots(1, 3), pictures.items(), strict=True):
         error = np.mean((picture - clean) ** 2)
-        ax.imshow(picture, cmap="gray", vmin=0, vmax=1)
+        ax.imshow(picture.clip(0, 1))
         ax.set_title(f"{title}: {-10 * np.log10(error):.1f} dB" if error else title)
         ax.set_axis_off()
     _save(figure, folder / "denoised.png")

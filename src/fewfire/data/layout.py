@@ -206,3 +206,8 @@ class Layout:
                 f"X has {width} features, but fewfire is expecting {self.n_features} features "
                 "as input."
             )
+        given, own = ([n for n in it if n > 1] for it in (X.shape[1:], self.shape))
+        if min(len(given), len(own)) > 1 and given != own:
+            raise FewfireError(
+                f"Each example has shape {tuple(X.shape[1:])}, but in training it was {self.shape}."
+            )

@@ -8,9 +8,10 @@ from sklearn.base import OutlierMixin
 
 from fewfire import settings
 from fewfire.data.layout import as_array
+from fewfire.errors import FewfireError
 from fewfire.estimators.base import Estimator, parts
 from fewfire.io.matrices import Array
-from fewfire.training import detector
+from fewfire.training import inspector
 
 
 @settings.documented
@@ -53,12 +54,11 @@ class AutoencoderDetector(settings.DetectorSettings, OutlierMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn what is normal from the rows of ``X``; ``y`` is ignored."""
-        return self._fit(lambda s, _: detector.fit(s, X))
+        return self._fit(lambda s, _: inspector.fit(s, X))
 
     def score_samples(self, X: Any) -> Array:
         """Return each row's score: higher is more normal, and a typical row has about −1."""
-        model = self._model_for(X)
-        return model.scores(model.schema.matrix(X))
+        return self._model_for(X).score_samples(X)
 
     def decision_function(self, X: Any) -> Array:
         """Return `score_samples` less ``offset_``: negative for outliers."""
@@ -68,14 +68,18 @@ class AutoencoderDetector(settings.DetectorSettings, OutlierMixin, Estimator):
         """Return −1 for outliers and 1 for the other rows."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 
-    def explain(self, X: Any) -> Array:
-        """Return each cell's part in its row's oddness; a row adds up to ``-score_samples``."""
-        model = self._model_for(X)
-        return model.blame(model.schema.matrix(X))
+    def explain(self, X: Any) -> Any:
+        """Return each cell's part in its row's oddness; a row adds up to ``-score_samples``.
+
+        With patches, that is a heat map of height × width for each picture.
+        """
+        return self._model_for(X).explain(X)
 
     def expected(self, X: Any) -> Any:
         """Return ``X`` with the cells that make a row an outlier replaced by what was expected."""
         model = self._model_for(X)
+        if model.takes_any_size:
+            raise FewfireError("A detector of patches expects no values. See explain.")
         matrix = as_array(model.schema.matrix(X := model.schema.layout.intake(X))).astype(float)
         blame, changed = model.blame(matrix), np.zeros(matrix.shape, bool)
         if len(odd := np.flatnonzero(blame.sum(1) > -model.threshold)):

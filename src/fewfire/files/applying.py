@@ -1,13 +1,11 @@
 """Applying a saved model to a file."""
 
-import os
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fewfire import images, interchange
+from fewfire import interchange
 from fewfire.errors import FewfireError
 from fewfire.files.arguments import Flags, require_distinct
 from fewfire.files.content import open_content, open_model, writes_table
@@ -17,9 +15,10 @@ from fewfire.io.atomic import PathLike
 from fewfire.io.formats import explained, suffix_of
 from fewfire.io.matrices import Tabular
 from fewfire.io.pictures import stacks
-from fewfire.io.pictures.files import read_pages, require_holds, write_pages
 from fewfire.log import say
 from fewfire.model.classifier import Classifier
+from fewfire.model.denoiser import Denoiser
+from fewfire.model.pooler import Pooler
 from fewfire.model.reconstructor import Reconstructor
 from fewfire.settings import ReadOptions
 
@@ -27,7 +26,7 @@ from fewfire.settings import ReadOptions
 def encode(
     model: PathLike, data: PathLike, out: PathLike, options: ReadOptions, flags: Flags
 ) -> None:
-    encoder = open_model(model, (Reconstructor, Classifier), "encode", flags)
+    encoder = open_model(model, (Reconstructor, Classifier, Pooler), "encode", flags)
     content, width = open_content(data, options, encoder), encoder.n_units
     if writes_table(out):
         content.annotate(
@@ -44,33 +43,26 @@ def encode(
 
 
 def denoise(
-    model: PathLike, data: PathLike, out: PathLike, options: ReadOptions, flags: Flags
+    model: PathLike,
+    data: PathLike,
+    out: PathLike,
+    options: ReadOptions,
+    flags: Flags,
+    noise_level: Any,
 ) -> None:
-    found = stacks.pictures_at(data)
-    denoiser = open_model(model, Reconstructor, "denoise", flags)
-    if found and suffix_of(out) not in formats.WRITTEN:
-        stacks.warn_of_others(data)
-        _denoise_pictures(denoiser, found, Path(out), Path(data).is_file())
-    else:
-        formats.require_format(out)
-        open_content(data, options, denoiser).rewrite(denoiser, out, denoiser.reconstruct)
+    from fewfire.files import pictures
+
+    denoiser = open_model(model, (Reconstructor, Denoiser), "denoise", flags)
+    if noise_level is not None:
+        denoiser = pictures.with_noise_level(denoiser, noise_level)
+    if stacks.pictures_at(data) and suffix_of(out) not in formats.WRITTEN:
+        pictures.denoise(denoiser, data, Path(out))
+        return
+    if not isinstance(denoiser, Reconstructor):
+        raise FewfireError(f"The ImageDenoiser in {model} reads and writes only picture files.")
+    formats.require_format(out)
+    open_content(data, options, denoiser).rewrite(denoiser, out, denoiser.reconstruct)
     say(f"Wrote {out}.")
-
-
-def _denoise_pictures(model: Reconstructor, found: list[Path], out: Path, is_single: bool) -> None:
-    if is_single:
-        formats.require_format(out, formats.PICTURES)
-        targets = [out]
-    else:
-        root = Path(os.path.commonpath([path.parent for path in found]))
-        targets = [out / path.relative_to(root) for path in found]
-        if set(map(os.path.realpath, targets)) & set(map(os.path.realpath, found)):
-            raise FewfireError(f"{out} holds the input pictures. Choose another -o.")
-    for source, target in zip(found, targets, strict=True):
-        require_holds(target, content := read_pages(source))
-        restored = [pages.mapped(partial(images.denoiser, model)) for pages in content]
-        target.parent.mkdir(parents=True, exist_ok=True)
-        write_pages(target, restored)
 
 
 def predict(

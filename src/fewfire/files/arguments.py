@@ -6,14 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from fewfire import settings
-from fewfire.conflicts import check
+from fewfire.conflicts import check, check_pooling
 from fewfire.errors import FewfireError
 from fewfire.io.atomic import PathLike, require_writable
-from fewfire.io.formats import files_at, require_format, suffix_of
+from fewfire.io.formats import PICTURES, files_at, require_format, suffix_of
 from fewfire.settings import (
     AutoencoderSettings,
     ClassifierSettings,
+    ImageDenoiserSettings,
+    PatchSettings,
     ReadOptions,
+    RunSettings,
     StackSettings,
     listed,
 )
@@ -55,6 +58,8 @@ def training_settings(flags: Flags, tuning: Flags, stack: bool, classifies: bool
         raise FewfireError("--unlabeled is for --labels.")
     if tuning and not (stack or classifies):
         raise FewfireError("--fine-tune and --no-fine-tune are for --stack or --labels.")
+    if classifies and not stack and flags == running:
+        return ClassifierSettings(None, **tuning, **running)
     if classifies and not (stack or {"sparsity", "noise"} & set(flags)):
         flags = {"noise": "gaussian", **flags}
     # The penalty's own flags say plainly enough that a penalty is wanted, and likewise for noise.
@@ -73,6 +78,49 @@ def training_settings(flags: Flags, tuning: Flags, stack: bool, classifies: bool
         layers = [replace(inner if i else first, hidden=width) for i, width in enumerate(widths)]
         encoder = StackSettings(layers, tuning.get("fine_tune", True) and not classifies, **running)
     return ClassifierSettings(encoder, **tuning, **running) if classifies else encoder
+
+
+def pooling_settings(
+    flags: Flags, tuning: Flags, size: int | None, pools: int, stack: bool, classifies: bool
+) -> Any:
+    if stack or (tuning and not classifies):
+        raise FewfireError("--pools cannot be used with --stack or fine-tuning.")
+    is_told = {"sparsity", "sparsity_target", "sparsity_weight", "noise", "noise_level"} & set(
+        flags
+    )
+    encoder = training_settings(
+        flags if is_told else {"sparsity": "topk", **flags}, {}, False, False
+    )
+    check_pooling(encoder)
+    running = take(dict(flags), RunSettings)
+    features = PatchSettings(
+        size=size or PatchSettings.size, pools=pools, encoder=encoder, **running
+    )
+    settings.check(features)
+    return ClassifierSettings(features, **tuning, **running) if classifies else features
+
+
+def denoiser_settings(flags: Flags, occasion: str) -> ImageDenoiserSettings:
+    flags = dict(flags)
+    own = ImageDenoiserSettings(**take(flags, ImageDenoiserSettings))
+    for name in flags:
+        raise FewfireError(f"--{name.replace('_', '-')} cannot be used with {occasion}.")
+    settings.check(own)
+    return own
+
+
+def require_pictures(data: PathLike, user: str) -> None:
+    Path(next(iter(files_at(data)), data)).stat()
+    if not any(suffix_of(file) in PICTURES for file in files_at(data)):
+        raise FewfireError(f"{user} takes picture files, and {data} holds none.")
+
+
+def require_savable(save: PathLike | None, data: PathLike, out: PathLike) -> None:
+    if save:
+        require_writable(save)
+        require_distinct(save, data)
+        if os.path.realpath(save) == os.path.realpath(out):
+            raise FewfireError("--save and -o name the same file.")
 
 
 def require_not_training(flags: Flags) -> None:
@@ -100,11 +148,7 @@ class Cleaning:
         if self.model:
             require_not_training(flags | ({"save": save} if save else {}))
             return
-        if save:
-            require_writable(save)
-            require_distinct(save, self.data)
-            if os.path.realpath(save) == os.path.realpath(self.out):
-                raise FewfireError("--save and -o name the same file.")
+        require_savable(save, self.data, self.out)
         self.settings = own = kind(**take(flags, kind))
         own.autoencoder = AutoencoderSettings(**flags, random_state=own.random_state)
         settings.check(own)

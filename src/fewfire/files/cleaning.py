@@ -1,28 +1,40 @@
 """Outliers and gaps: train or load a model, and write the table back."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fewfire.data.layout import as_array
+from fewfire.errors import FewfireError
 from fewfire.files.arguments import Cleaning
 from fewfire.files.content import Content, open_content, open_model, writes_table
 from fewfire.io import writing
+from fewfire.io.atomic import PathLike
 from fewfire.io.matrices import Array
 from fewfire.log import aligned, briefly, say
 from fewfire.model import file
 from fewfire.model.detector import Detector
 from fewfire.model.imputer import Imputer
+from fewfire.model.inspector import Inspector, score_of
 from fewfire.model.model import Model
-from fewfire.training import detector, imputer
+from fewfire.training import imputer, inspector
 from fewfire.training.resolve import draw_seed
 
 
-def outliers(job: Cleaning) -> None:
+def outliers(job: Cleaning, heat_maps: PathLike | None) -> None:
     (found, content), out = _prepared(Detector, job), job.out
     counts = np.zeros(2, int)
+    if isinstance(found, Inspector):
+        _defects(found, content, job, heat_maps)
+        return
+    if heat_maps:
+        raise FewfireError(
+            "--heat-maps is for pictures that are judged by patches: give --patch 8."
+        )
 
     def judged(rows: Any) -> Any:
         matrix = as_array(found.schema.matrix(rows))
@@ -46,6 +58,33 @@ def outliers(job: Cleaning) -> None:
         f"Flagged {counts[0]:,} of {counts[1]:,} rows, scoring over {-found.threshold:.3g}.",
         f"Wrote {out}.",
     )
+
+
+def _defects(found: Inspector, content: Content, job: Cleaning, folder: PathLike | None) -> None:
+    from fewfire.files import pictures
+
+    count, limit, flags = content.rows.shape[0], -found.threshold, list[bool]()
+    paths = iter(
+        pictures.map_paths(list(content.pages), count, job.data, Path(folder)) if folder else ()
+    )
+
+    def score(picture: Array) -> float:
+        oddness = found.oddness(picture)
+        if folder:
+            pictures.write_heat_map(next(paths), picture, oddness, limit)
+        return score_of(oddness)
+
+    def judged(rows: Any) -> Any:
+        totals = np.array(list(map(score, found.pictures_in(rows))))
+        flagged, scores = totals > limit, _rounded(totals, limit)
+        flags.extend(flagged)
+        if not writes_table(job.out):
+            return np.column_stack([scores, flagged])
+        return writing.named_columns(outlier_score=scores, outlier=flagged.astype(int))
+
+    (content.annotate if writes_table(job.out) else content.results)(found, job.out, judged)
+    say(f"Flagged {sum(flags):,} of {count:,} pictures, scoring over {limit:.3g}.")
+    say(f"Wrote {job.out}{f' and {folder}' * bool(folder)}.")
 
 
 def _rounded(scores: Array, threshold: float) -> Array:
@@ -104,7 +143,7 @@ def _error_table(found: Imputer, counts: Array) -> list[str]:
 
 #: For each kind of model: what it is for, its training, and the columns that it adds.
 _KINDS: dict[type[Model], tuple[str, Callable[[Any, Any], Model], int | None]] = {
-    Detector: ("find outliers", detector.fit, 4),
+    Detector: ("find outliers", inspector.fit, 4),
     Imputer: ("fill gaps", imputer.fit, None),
 }
 
@@ -115,7 +154,8 @@ def _prepared(kind: type[Model], job: Cleaning) -> tuple[Any, Content]:
     if job.model:
         model = open_model(job.model, kind, purpose, job.flags)
         return model, open_content(job.data, job.options, model)
-    content = open_content(job.data, job.options)
+    any_size = partial(inspector.wants_patches, job.settings) if kind is Detector else None
+    content = open_content(job.data, job.options, any_size=any_size)
     content.require_holds(job.out, n_added)
     model = fit(job.settings, content.sample()[0])
     if job.save:

@@ -8,9 +8,13 @@ from fewfire.errors import FewfireError
 from fewfire.files.arguments import (
     Cleaning,
     Flags,
+    denoiser_settings,
+    pooling_settings,
     read_options,
     require_distinct,
     require_not_training,
+    require_pictures,
+    require_savable,
     take,
     training_settings,
 )
@@ -40,19 +44,32 @@ def train(
     """Train on a file and save the model. ``labels`` names a column or a file."""
     options = read_options(flags)
     tuning = take(flags, ClassifierSettings, "fine_tune", "dropout", "unlabeled")
+    pools, is_denoiser = flags.pop("pools", None), flags.get("clean", False)
 
     def settings_of(flags: Flags) -> Any:
+        if is_denoiser:
+            others = {"stack": stack, "labels": labels, "patch": patch, "pools": pools}
+            return denoiser_settings(
+                flags | tuning | {n: it for n, it in others.items() if it}, "--clean"
+            )
+        if pools:
+            return pooling_settings(flags, tuning, patch, pools, stack, labels is not None)
         return training_settings(flags, tuning, stack, labels is not None)
 
     settings_of(flags)
     require_distinct(out, data, labels if labels and Path(labels).is_file() else None)
     if leads():
         require_writable(out)
-    if patch and labels:
-        raise FewfireError("--patch cannot be used with --labels, which label whole pictures.")
+    if patch and labels and not pools:
+        raise FewfireError(
+            "--patch with --labels needs --pools, since labels are of whole pictures."
+        )
+    if is_denoiser:
+        require_pictures(data, "--clean")
     from fewfire.files import training
 
-    training.train(data, out, options, flags, settings_of, labels, patch, patches, checkpoint)
+    size = None if pools else patch
+    training.train(data, out, options, flags, settings_of, labels, size, patches, checkpoint)
 
 
 def _applied(
@@ -78,13 +95,37 @@ def encode(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> None
     applying.encode(model, data, out, options, flags)
 
 
-def denoise(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> None:
-    """Write restored rows, a restored picture, or a folder of them."""
+def denoise(
+    model: PathLike | None,
+    data: PathLike,
+    out: PathLike,
+    save: PathLike | None = None,
+    **flags: Any,
+) -> None:
+    """Write restored rows, a restored picture, or a folder of them.
+
+    Without a ``model``, an ``ImageDenoiser`` learns from the pictures, and ``save`` keeps it.
+    """
     has_pictures = any(file.suffix.lower() in PICTURES for file in files_at(data))
+    if model is None:
+        settings = denoiser_settings(flags, "pictures that are denoised without a model")
+        require_pictures(data, "Without a model, denoise")
+        require_distinct(out, data)
+        require_savable(save, data, out)
+        from fewfire.files import pictures
+
+        pictures.denoise_alone(settings, data, Path(out), save)
+        return
+    noise_level = (
+        denoiser_settings({"noise_level": flags.pop("noise_level")}, "").noise_level
+        if "noise_level" in flags
+        else None
+    )
+    require_not_training({"save": save} if save else {})
     options = _applied(model, data, out, flags, () if has_pictures else WRITTEN)
     from fewfire.files import applying
 
-    applying.denoise(model, data, out, options, flags)
+    applying.denoise(model, data, out, options, flags, noise_level)
 
 
 def predict(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> None:
@@ -111,13 +152,17 @@ def outliers(
     out: PathLike,
     model: PathLike | None = None,
     save: PathLike | None = None,
+    heat_maps: PathLike | None = None,
     **flags: Any,
 ) -> None:
-    """Score and flag each row, by the saved detector ``model`` or by one trained on ``data``."""
+    """Score and flag each row, by the saved detector ``model`` or by one trained on ``data``.
+
+    ``heat_maps`` is a folder for copies of the pictures that show where they are odd.
+    """
     job = Cleaning(data, out, model, save, flags, DetectorSettings)
     from fewfire.files import cleaning
 
-    cleaning.outliers(job)
+    cleaning.outliers(job, heat_maps)
 
 
 def impute(

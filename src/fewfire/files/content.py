@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from fewfire import images, levels
+from fewfire import images
+from fewfire.data import levels
 from fewfire.errors import FewfireError
 from fewfire.files.arguments import Flags
 from fewfire.interchange import read_model
@@ -26,6 +28,8 @@ BATCH_VALUES = 4_000_000
 
 #: From a batch of rows, as the model needs them, to what is to be written for them.
 Work = Callable[[Any], Any]
+#: Tells whether pictures that are to be trained on keep their own sizes.
+AnySize = Callable[[stacks.Album], bool] | None
 Kind = TypeVar("Kind", bound=Model)
 
 
@@ -37,9 +41,12 @@ class Content:
     #: For pictures, each row's file and page.
     pages: Sequence[tuple[Path, int]] = ()
 
-    def __init__(self, path: PathLike, options: ReadOptions, model: Model | None) -> None:
+    def __init__(
+        self, path: PathLike, options: ReadOptions, model: Model | None, any_size: AnySize = None
+    ) -> None:
+        self.rows: Any
         if stacks.pictures_at(path) and not any(it.suffix in SUFFIXES for it in files_at(path)):
-            self.rows, self.pages = _read_pictures(path, model)
+            self.rows, self.pages = _read_pictures(path, model, any_size)
         else:
             self.rows = reading.open_content(path, options)
         if len(self.rows.shape) < 2:
@@ -93,12 +100,24 @@ class Content:
         return ((i, self.rows[i : i + size]) for i in range(0, max(self.rows.shape[0], 1), size))
 
 
-def _read_pictures(path: PathLike, model: Model | None) -> tuple[Array, list[tuple[Path, int]]]:
+def _read_pictures(
+    path: PathLike, model: Model | None, any_size: AnySize
+) -> tuple[Any, list[tuple[Path, int]]]:
     """For a model, they get the size, bands and units of those that it was trained on."""
     stacks.warn_of_others(path)
     found = stacks.pictures_at(path)
+    if any_size or (model and model.takes_any_size):
+        album = stacks.Album.of(found)
+        if model:
+            return album, album.pages
+        if any_size and any_size(album):
+            convert = partial(levels.in_units, units=levels.of_type(album[0]))
+            return replace(album, convert=convert), album.pages
     if model and (shape := model.schema.layout.image_shape or images.picture_shape(model)):
-        (stack, pages), trained = stacks.read_stack(found, tuple(shape)), levels.of_model(model)
+        (stack, pages), trained = (
+            stacks.read_stack(found, tuple(shape)),
+            levels.of_training(model.schema.scaling),
+        )
         own = [levels.as_trained(picture, trained) for picture in stack]
         if set(own) != {trained}:
             stack = np.stack([it.mapped(row, trained) for it, row in zip(own, stack, strict=True)])
@@ -115,12 +134,14 @@ def batch_size(model: Model, width: int) -> int:
     return max(1, BATCH_VALUES // max(model.schema.width, width))
 
 
-def open_content(path: PathLike, options: ReadOptions, model: Model | None = None) -> Content:
+def open_content(
+    path: PathLike, options: ReadOptions, model: Model | None = None, any_size: AnySize = None
+) -> Content:
     if reading.tables_at(path):
         from fewfire.files.tables import TableContent
 
         return TableContent(path, options, model)
-    return Content(path, options, model)
+    return Content(path, options, model, any_size)
 
 
 def write(path: PathLike, parts: Iterable[Any]) -> None:

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fewfire import images, levels
+from fewfire import images
+from fewfire.data import levels
 from fewfire.data.layout import as_array, intake
 from fewfire.errors import FewfireError
 from fewfire.files.arguments import Flags
 from fewfire.files.content import Content, open_content
+from fewfire.files.pictures import trained_denoiser
 from fewfire.io.atomic import PathLike
 from fewfire.io.matrices import Array, Tabular, is_on_disk
 from fewfire.io.pictures import stacks
@@ -25,8 +27,14 @@ from fewfire.settings import (
     ReadOptions,
     listed,
 )
-from fewfire.training import classifier
+from fewfire.training import classifier, pooler
 from fewfire.training import encoder as encoders
+
+FITS: dict[str, Any] = {
+    "AutoencoderClassifier": classifier.fit,
+    "ImageDenoiser": trained_denoiser,
+    "PatchFeatures": pooler.fit,
+}
 
 
 def train(
@@ -40,17 +48,21 @@ def train(
     patches: int,
     checkpoint: PathLike | None,
 ) -> None:
+    kind = settings_of(flags).kind
     if patch:
         arguments: tuple[Any, ...] = (_patches(data, options, patch, patches, flags),)
+    elif kind == "ImageDenoiser":
+        stacks.warn_of_others(data)
+        arguments = (np.array(stacks.pictures_at(data)),)
     else:
-        content = open_content(data, options)
+        content = open_content(data, options, any_size=bool if kind == "PatchFeatures" else None)
         arguments = (
             _labelled(content, labels, options, flags)
             if labels is not None
             else content.sample()[:1]
         )
     settings = settings_of(flags)
-    fit: Any = encoders.fit if labels is None else classifier.fit
+    fit = FITS.get(kind, encoders.fit)
     began, so_far = time.perf_counter(), list[Model]()
     try:
         model = fit(settings, *arguments, checkpoint=checkpoint, keep=so_far.append)
@@ -60,8 +72,9 @@ def train(
     seconds = time.perf_counter() - began
     file.save(model, out)
     say(*aligned(facts(model)))
+    unit = "pictures" if model.takes_any_size else "rows"
     say(
-        f"Trained on {sum(part.shape[0] for part in arguments[::2]):,} rows in {seconds:.1f} s. "
+        f"Trained on {sum(part.shape[0] for part in arguments[::2]):,} {unit} in {seconds:.1f} s. "
         f"Wrote {out}."
     )
 

@@ -11,6 +11,7 @@ from fewfire.model.model import Model
 
 def write_mat(model: Model, path: Path) -> None:
     """Layer i computes ``activations{i}(Wi * x + bi)`` on the column that `Scaling` describes."""
+    model.require_dense("A .mat file")
     layout, scaling = model.schema.layout, model.schema.scaling
     layers = [layer.fields() for layer in model.network.layers]
     notes = {"activations": [*(layer["activation"] for layer in layers[:-1]), model.spec.output]}

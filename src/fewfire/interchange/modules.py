@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor, fx, nn
 
+from fewfire.model.model import Model
 from fewfire.model.reconstructor import Reconstructor
 from fewfire.network.formula import OPERATIONS, record
 
@@ -17,6 +18,11 @@ def to_torch(model: Reconstructor) -> nn.Sequential:
     return nn.Sequential(modules).eval()
 
 
+def module_of(model: Model) -> nn.Module:
+    """Return the module of a model that has one output."""
+    return _module(lambda x: next(iter(model.outputs(x).values())), model.network.like).eval()
+
+
 def _module(function: Callable[[Tensor], Tensor], like: Tensor) -> nn.Module:
     formula = record(lambda x: {"y": function(x)}).to(like)
     root, graph = nn.Module(), fx.Graph()
@@ -24,10 +30,16 @@ def _module(function: Callable[[Tensor], Tensor], like: Tensor) -> nn.Module:
     def placed(operand: Any) -> Any:
         if not isinstance(operand, Tensor):
             return operand
-        root.register_buffer(name := f"constant{len(list(root.buffers()))}", operand.clone())
+        if isinstance(operand, nn.Parameter):
+            root.register_parameter(name := f"weight{len(list(root.parameters()))}", operand)
+        else:
+            root.register_buffer(name := f"constant{len(list(root.buffers()))}", operand.clone())
         return graph.get_attr(name)
 
     def step(operation: str, *operands: Any) -> fx.Node:
+        if operation == "conv2d" and len(operands) > 2:  # A layer's, which can be trained on.
+            learnt = [nn.Parameter(it.clone()) for it in operands[1:3]]
+            operands = operands[0], *learnt, *operands[3:]
         if operation != "addmm":
             return graph.call_function(OPERATIONS[operation], tuple(map(placed, operands)))
         bias, rows, weight = operands

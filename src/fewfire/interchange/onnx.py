@@ -21,6 +21,7 @@ _NAMES = {
     "gt": "Greater",
     "isnan": "IsNaN",
     "matmul": "MatMul",
+    "conv2d": "Conv",
 }
 
 
@@ -73,6 +74,16 @@ class Graph:
                 return self.node(
                     f"Reduce{operation[1:].title()}", rows, axes=[axis % 2], keepdims=keeps
                 )
+            case "conv2d", pictures, filters, bias, stride, padding:
+                return self.node(
+                    "Conv", pictures, filters, bias, strides=[stride] * 2, pads=[padding] * 4
+                )
+            case "avg_pool2d", pictures, window, 1, pads, False, False:
+                return self.node("AveragePool", pictures, kernel_shape=window, pads=2 * pads)
+            case "pixel_shuffle", pictures, side:
+                return self.node("DepthToSpace", pictures, blocksize=side, mode="CRD")
+            case "permute", pictures, axes:
+                return self.node("Transpose", pictures, perm=axes)
             case "nonzero", marks:
                 return self.node("Transpose", self.node("NonZero", marks))
             case "index_select", rows, axis, places:
@@ -98,12 +109,16 @@ def write_onnx(model: Model, path: Path) -> None:
     outputs = formula.follow("x", constants, graph.step)
     graph.nodes += [helper.make_node("Identity", [it], [name]) for name, it in outputs.items()]
 
-    def declared(name: str, *widths: int) -> Any:
+    def declared(name: str, *widths: int | str) -> Any:
         return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", *widths])
 
-    like = model.network.like.new_zeros(1, len(layout.learnt))
-    results = [declared(name, *it.shape[1:]) for name, it in formula.to(like)(like).items()]
-    inputs = [declared("x", len(layout.learnt))]
+    shape = model.input_shape
+    like = model.network.like.new_zeros(1, *(8 if isinstance(it, str) else it for it in shape))
+    results = [
+        declared(name, *(it.shape[1:] if it.ndim < 3 else shape))
+        for name, it in formula.to(like)(like).items()
+    ]
+    inputs = [declared("x", *shape)]
     body = helper.make_graph(graph.nodes, model.settings.kind, inputs, results, graph.constants)
     exported = helper.make_model_gen_version(
         body, producer_name="fewfire", opset_imports=[helper.make_opsetid("", OPSET)]

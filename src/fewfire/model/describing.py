@@ -32,7 +32,7 @@ def facts(model: Model) -> dict[str, str]:
         return found | own
     found |= {
         "Layers": " → ".join([*layers, f"{spec.widths[-1]} {spec.output}"]),
-        "Weights": f"{spec.n_weights:,}",
+        "Weights": f"{model.network.n_weights:,}",
         "Objective": ", ".join(
             f"{name}={_short(value)}" for name, value in values.items() if value
         ),
@@ -57,7 +57,9 @@ def round_name(model: Model) -> str:
 
 
 def _layer(layer: Layer) -> str:
-    return f"{len(layer.bias)} {layer.activation.name}" + (f" (k={layer.k})" if layer.k else "")
+    if pools := layer.fields().get("pools"):
+        return f"{len(layer.bias)} filters of patches, in {pools} × {pools} pools"
+    return f"{layer.widths[1]} {layer.activation.name}" + (f" (k={layer.k})" if layer.k else "")
 
 
 def _short(value: Any) -> str:

@@ -1,5 +1,7 @@
 """A model that says how odd each cell is."""
 
+from typing import Any
+
 import numpy as np
 from torch import Tensor
 
@@ -33,6 +35,12 @@ class Detector(Model):
         return {"Outliers": f"rows that score over {-self.threshold:.4g}"} | (
             {"Networks": f"{len(self.parts)} of {layers}"} if self.parts else {}
         )
+
+    def score_samples(self, X: Any) -> Array:
+        return self.scores(self.schema.matrix(X))
+
+    def explain(self, X: Any) -> Any:
+        return self.blame(self.schema.matrix(X))
 
     def scores(self, matrix: Matrix) -> Array:
         return self.computed(matrix, "blame", _score)

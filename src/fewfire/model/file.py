@@ -16,14 +16,19 @@ from fewfire.io.atomic import PathLike
 from fewfire.io.matrices import Array
 from fewfire.machine.ranks import Ranks
 from fewfire.model.classifier import Classifier
+from fewfire.model.denoiser import Denoiser
 from fewfire.model.describing import summary
 from fewfire.model.detector import Detector
 from fewfire.model.imputer import Imputer
+from fewfire.model.inspector import Inspector
 from fewfire.model.model import Model
+from fewfire.model.pooler import Pooler
 from fewfire.model.reconstructor import Reconstructor
+from fewfire.network.convolution import Convolution
 from fewfire.network.formula import Formula
-from fewfire.network.layers import layer_of
+from fewfire.network.layers import Layer
 from fewfire.network.network import Network
+from fewfire.network.pooling import Pooling
 from fewfire.spec import Spec
 
 Document = dict[str, Any]
@@ -32,7 +37,11 @@ MODELS: dict[str, type[Model]] = dict.fromkeys(settings.KINDS, Reconstructor) | 
     "AutoencoderClassifier": Classifier,
     "AutoencoderDetector": Detector,
     "AutoencoderImputer": Imputer,
+    "ImageDenoiser": Denoiser,
+    "PatchFeatures": Pooler,
 }
+
+LAYERS: dict[str, type[Layer]] = {"stride": Convolution, "pools": Pooling}
 
 # Each section's fields, in the order of the class that holds them.
 COLUMN = "name", "kind", "levels", "shares", "literal", "size", "decimal", "prefix", "suffix"
@@ -73,6 +82,7 @@ def document(model: Model) -> Document:
         "formula": model.formula and _section(model.formula, FORMULA),
         "threshold": model.threshold,
         "checks": model.checks,
+        "pictures": model.pictures,
         "parts": list(map(document, model.parts)),
     }
 
@@ -93,9 +103,10 @@ def model_of(doc: Document) -> Model:
         doc["classes"] and np.array(doc["classes"]["values"], doc["classes"]["type"]),
         statistics and Moments(*_values(statistics, STATISTICS)),
     )
-    network = Network([layer_of(**layer) for layer in doc["layers"]], doc["code_layer"])
+    network = Network(list(map(_layer_of, doc["layers"])), doc["code_layer"])
     spec = Spec(_settings_of(doc), (), (), **{name: doc["objective"][name] for name in OBJECTIVE})
-    return MODELS[doc["estimator"]](
+    kind = MODELS[doc["estimator"]]
+    return (Inspector if kind is Detector and doc["pictures"] else kind)(
         schema,
         spec.for_network(network),
         network,
@@ -105,8 +116,13 @@ def model_of(doc: Document) -> Model:
         list(map(model_of, doc["parts"])),
         doc["formula"] and Formula(*_values(doc["formula"], FORMULA)),
         doc["threshold"],
-        *_values(doc, ["checks"]),
+        *_values(doc, ["checks", "pictures"]),
     )
+
+
+def _layer_of(fields: Document) -> Layer:
+    """Each kind of layer has a field that no other has."""
+    return next((kind for name, kind in LAYERS.items() if name in fields), Layer).of(**fields)
 
 
 def classes_document(classes: Array) -> Document:

@@ -84,6 +84,7 @@ def _document(old: Document) -> Document:
         "formula": None,
         "threshold": old.get("offset_"),
         "checks": None,
+        "pictures": {},
         "parts": list(map(_document, parts)),
     }
 

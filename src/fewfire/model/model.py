@@ -65,10 +65,14 @@ class Model(ABC):
     threshold: float | None = None
     #: An imputer's: for each column its checked cells, its error on them, and the trivial error.
     checks: Array | None = None
+    #: What a model of pictures of any size knows of them. Each such kind says what.
+    pictures: dict[str, Any] = field(default_factory=dict)
     #: The solver's state after an open-ended run, for the next one. It is not saved.
     momentum: Any = None
     #: Whether the model is worthless if its code is the same for every row.
     rests_on_code: ClassVar[bool] = True
+    #: Whether it takes pictures of any size, and not rows that its schema describes.
+    takes_any_size: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         #: The network, scaling and formula, ready in each type and place that was asked for.
@@ -127,6 +131,11 @@ class Model(ABC):
     def outputs(self, x: Tensor) -> dict[str, Tensor]:
         """Return all that the model says of a matrix, by operations that a `Formula` can record."""
 
+    @property
+    def input_shape(self) -> list[Any]:
+        """The shape of one example that `outputs` takes; a name stands for any length."""
+        return [len(self.schema.layout.learnt)]
+
     def notes(self) -> dict[str, Any]:
         """Return what else another tool needs in order to use the layers."""
         return {}
@@ -145,17 +154,23 @@ class Model(ABC):
     def inference(self, X: Any) -> Inference:
         return self.inference_on(self.schema.matrix(X))
 
-    def inference_on(self, matrix: Matrix) -> Inference:
+    def device_for(self, home: torch.device, work: float) -> torch.device:
         # A model that was trained with device="cuda" still works where there is none.
         wanted = self.settings.device
         wanted = wanted if str(wanted) in ("auto", "cpu") or torch.cuda.is_available() else "cpu"
-        work = matrix.shape[0] * self.spec.n_weights
-        device = hardware.choose_device(wanted, device_of(matrix), work)
-        dtype = torch.float64 if self.needs_double(matrix) else torch.float32
+        return hardware.choose_device(wanted, home, work)
+
+    def network_on(self, device: torch.device, dtype: torch.dtype) -> Network:
         if (dtype, device) not in self.copies:
             like = torch.empty(0, dtype=dtype, device=device)
             self.copies[dtype, device] = self.network.to(like), self.schema.scaling.encoder(like)
-        network, encode = self.copies[dtype, device]
+        return self.copies[dtype, device][0]
+
+    def inference_on(self, matrix: Matrix) -> Inference:
+        device = self.device_for(device_of(matrix), matrix.shape[0] * self.spec.n_weights)
+        dtype = torch.float64 if self.needs_double(matrix) else torch.float32
+        network, encode = self.network_on(device, dtype), self.copies[dtype, device][1]
+        network.forget_rounding()  # A user may have written to the weights.
         return Inference(network, matrix, self.schema.scaling, encode, network.widest)
 
     def computed(
@@ -190,7 +205,7 @@ class Model(ABC):
 
     @property
     def n_units(self) -> int:
-        return len(self.network.code_layer.bias)
+        return self.network.code_layer.widths[1]
 
     def encode(self, X: Any, depth: int | None = None) -> Any:
         """Return the outputs of layer ``depth``: an array, or CSR for the top-k family."""
@@ -222,6 +237,10 @@ class Model(ABC):
             best[:, units], rows[:, units] = top.values, found.masked_fill_(top.values <= floor, -1)
             start += len(values)
         return TopExamples(rows.T.cpu().numpy(), best.T.cpu().numpy())
+
+    def require_dense(self, consumer: str) -> None:
+        if self.takes_any_size or any("size" in layer.fields() for layer in self.network.layers):
+            raise FewfireError(f"{consumer} cannot hold a model of patches or convolutions.")
 
     def require_numbers(self, consumer: str) -> None:
         if not self.schema.layout.is_plain:

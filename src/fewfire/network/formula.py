@@ -20,13 +20,13 @@ from fewfire.network.products import argmin, asinh, product, row_sums
 _NAMES = """
     add sub mul div minimum maximum square sqrt pow abs round exp log sin cos sinh asinh
     sigmoid tanh relu softmax eq gt isnan where addmm matmul sum amin amax argmin argmax topk
-    cat narrow reshape scatter nonzero index_select index_add
+    cat narrow reshape scatter nonzero index_select index_add conv2d pixel_shuffle permute
 """
 
 #: All that a formula may do. Each operation takes its operands by position, as torch's does.
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(torch, name) for name in _NAMES.split()},
-    "elu": torch.nn.functional.elu,
+    **{name: getattr(torch.nn.functional, name) for name in ("elu", "avg_pool2d")},
     "type_as": Tensor.type_as,
     "item": operator.getitem,
 }

@@ -9,6 +9,7 @@ from torch import Tensor
 from fewfire.network.activations import ACTIVATIONS, Nonlinearity
 from fewfire.network.products import product
 from fewfire.network.sparse.code import Signal, SparseCode, dense
+from fewfire.network.sparse.ordering import largest_in_rows
 from fewfire.network.sparse.rough import RoughWeights, suits
 from fewfire.network.sparse.selection import Selection, trained_rule
 
@@ -29,14 +30,24 @@ class Layer:
 
     #: The units that fire on a row if the output is a `SparseCode`, and otherwise 0.
     k = 0
+    #: If not 0, the input of the layer this many places earlier is added to this one's.
+    skip = 0
 
     def __post_init__(self) -> None:
         self.centre: Tensor | None = None
         self.precision = self.matrix.dtype
         self.rounded: Tensor | None = None
+        self.rough: RoughWeights | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"rough": None}
+
+    @classmethod
+    def of(cls, *arguments: Any, **fields: Any) -> "Layer":
+        return layer_of(*arguments, **fields)
 
     def fields(self) -> dict[str, Any]:
-        """Return what `layer_of` takes: the output is ``activation(x @ weight + bias)``."""
+        """Return what `of` takes: the output is ``activation(x @ weight + bias)``."""
         return {"weight": self.weight, "bias": self.intercept, **self.activation.fields()}
 
     def formula(self, x: Tensor) -> Tensor:
@@ -49,7 +60,7 @@ class Layer:
 
     def but(self, **changes: Any) -> "Layer":
         """Return the trained layer whose `fields` differ in these."""
-        return layer_of(**self.fields() | changes)
+        return self.of(**self.fields() | changes)
 
     def trainable(self, like: Tensor) -> "Layer":
         return self.to(like, copy=True)
@@ -69,16 +80,26 @@ class Layer:
         return self.matrix.T if self.transposed else self.matrix
 
     @property
+    def widths(self) -> tuple[int, int]:
+        """The values that go in, and come out, for a row."""
+        return len(self.weight), len(self.bias)
+
+    @property
     def intercept(self) -> Tensor:
         """The bias for an input that is not centred."""
         if self.centre is None:
             return self.bias
         return self.bias.double() - self.centre.double() @ self.weight.double()
 
-    def shift_centre(self, shift: Tensor) -> None:
-        """Move the centre, and the bias with it so that the outputs stay as they are."""
+    def shift_centre(self, shift: Tensor) -> Tensor:
+        """Move the centre, and the bias so that the outputs stay as they are. Return how far."""
         self.centre = shift.clone() if self.centre is None else self.centre.add_(shift)
         self.bias.add_(shift @ self.weight)
+        return shift
+
+    def as_rows(self, operand: Signal, error: Signal) -> tuple[Signal, Signal]:
+        """Return some or all of the rows that met the matrix, and of the errors at its outputs."""
+        return operand, error
 
     def rounded_weight(self) -> Tensor:
         if self.rounded is None:
@@ -144,9 +165,36 @@ class SelectingLayer(Layer):
             scores, steps = RoughWeights.of(self.matrix, bias, rows).times(rows)
             scores = scores.mul_(steps) if self.activation.couples_rows else scores
             return self._exact(rows, *self.activation.positions(scores))
+        if self._is_worth_shortlisting(rows):
+            return self._shortlisted(rows)
         bias = bias.to(self.precision)
         scores = product(rows.to(self.precision), self.rounded_weight(), bias)
         return self.activation.apply(scores)
+
+    def _is_worth_shortlisting(self, rows: Tensor) -> bool:
+        is_sparse = self.activation.keeps_exactly_k and len(self.bias) >= 64 * self.k
+        return is_sparse and self.precision == rows.dtype and suits(rows, self.matrix)
+
+    def _shortlisted(self, inputs: Tensor) -> SparseCode:
+        """Give the exact code, having computed exactly only the units with the best rough scores.
+
+        A row is done again in full if rounding could have kept a winner off its list.
+        """
+        n, k, length = len(inputs), self.k, self.k * 3 // 2 + 4
+        self.rough = self.rough or RoughWeights.of(self.matrix, self.bias, inputs)
+        rough, steps = self.rough.times(inputs)
+        listed, rows = largest_in_rows(rough, length), torch.arange(n, device=inputs.device)
+        exact = self._exact(inputs, rows.repeat_interleave(length), listed.view(-1)).values
+        rough, exact = rough.gather(1, listed).mul_(steps).relu_(), exact.view(n, length)
+        values, places = exact.topk(k, sorted=False)
+        margins, units = 2 * (rough - exact).abs_().amax(1), listed.gather(1, places)
+        if len(unsure := (~(values.amin(1) > rough.amin(1) + margins)).nonzero()[:, 0]):
+            scores = product(inputs[unsure], self.weight, self.bias)
+            units[unsure] = largest_in_rows(scores, k)
+            values[unsure] = scores.gather(1, units[unsure]).relu_()
+        return SparseCode(
+            rows.repeat_interleave(k), units.view(-1), values.view(-1), (n, len(self.bias))
+        )
 
     def _exact(self, inputs: Tensor, rows: Tensor, units: Tensor) -> SparseCode:
         chosen = SparseCode(rows, units, inputs.new_empty(0), (len(inputs), len(self.bias)))

@@ -18,6 +18,8 @@ class Trace:
     """What each layer saw, for backpropagation and for the solvers' curvature estimates."""
 
     operands: list[Signal] = field(default_factory=list)
+    #: By layer, the inputs that a later layer adds to its own.
+    carried: dict[int, Signal] = field(default_factory=dict)
     outputs: list[Signal] = field(default_factory=list)
     errors: list[Signal] = field(default_factory=list)
     dropout: dict[int, Tensor] = field(default_factory=dict)
@@ -32,6 +34,7 @@ class Network:
         self.layers, self.depth = layers, depth
         self.matrices = list({id(layer.matrix): layer.matrix for layer in layers}.values())
         self.selecting = [layer for layer in layers if isinstance(layer, SelectingLayer)]
+        self._skipped = {index - layer.skip for index, layer in enumerate(layers) if layer.skip}
         learnt = [parameter for layer in layers for parameter in layer.activation.parameters]
         self.parameters = [*self.matrices, *(layer.bias for layer in layers), *learnt]
         self.dtype, self.device = layers[0].bias.dtype, layers[0].bias.device
@@ -62,9 +65,18 @@ class Network:
 
     def formula(self, x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
         """Do what `run` does, by operations that a `Formula` can record."""
-        for layer in self.layers[start:stop]:
-            x = layer.formula(x)
+        carried: dict[int, Signal] = {}
+        for index, layer in enumerate(self.layers[start:stop], start):
+            x = layer.formula(dense(self._input(index, x, carried)))
         return x
+
+    def _input(self, index: int, signal: Signal, carried: dict[int, Signal]) -> Signal:
+        """Return a layer's input, given the last one's output. No skip starts at the first."""
+        if skip := self.layers[index].skip:
+            signal = dense(signal) + dense(carried[index - skip])
+        if index in self._skipped:
+            carried[index] = signal
+        return signal
 
     @property
     def n_weights(self) -> int:
@@ -73,7 +85,7 @@ class Network:
 
     @property
     def widest(self) -> int:
-        return max(max(layer.matrix.shape) for layer in self.layers)
+        return max(max(layer.widths) for layer in self.layers)
 
     @property
     def precision(self) -> torch.dtype:
@@ -89,7 +101,7 @@ class Network:
     def forget_rounding(self) -> None:
         """Note that the weights have changed since they were last rounded to ``precision``."""
         for layer in self.layers:
-            layer.rounded = None
+            layer.rounded = layer.rough = None
 
     def slot(self, parameter: Tensor) -> int:
         """Return a parameter's place in ``parameters``, and so in a list of gradients."""
@@ -97,8 +109,9 @@ class Network:
 
     def run(self, signal: Signal, start: int = 0, stop: int | None = None) -> Signal:
         """Apply layers ``start`` to ``stop``, keeping nothing."""
-        for layer in self.layers[start:stop]:
-            signal = layer.forward(layer.operand(signal))
+        carried: dict[int, Signal] = {}
+        for index, layer in enumerate(self.layers[start:stop], start):
+            signal = layer.forward(layer.operand(self._input(index, signal, carried)))
         return signal
 
     def forward(
@@ -108,7 +121,7 @@ class Network:
         for index in range(len(trace.outputs), len(self.layers[:stop])):
             layer = self.layers[index]
             if index:
-                signal = trace.outputs[-1]
+                signal = self._input(index, trace.outputs[-1], trace.carried)
                 if thin and isinstance(signal, Tensor):
                     trace.dropout[index] = thin(signal)
                     signal = signal * trace.dropout[index]
@@ -119,6 +132,7 @@ class Network:
     def backward(self, trace: Trace) -> list[Tensor]:
         """Return each parameter's gradient, from the trace's ``pushes``."""
         gradients: dict[int, Tensor] = {}
+        returned: dict[int, Tensor] = {}
         error: Signal = trace.pushes[len(self.layers) - 1]
         for index, layer in reversed(list(enumerate(self.layers))):
             trace.errors.insert(0, error)
@@ -130,6 +144,10 @@ class Network:
                 break
             if index in trace.dropout:
                 upstream = dense(upstream).mul_(trace.dropout[index])
+            if index in returned:
+                upstream = dense(upstream).add_(returned.pop(index))
+            if layer.skip:
+                returned[index - layer.skip] = dense(upstream) + returned.get(index - layer.skip, 0)
             if index - 1 in trace.pushes:
                 upstream = dense(upstream).add_(trace.pushes[index - 1])
             activation, output = self.layers[index - 1].activation, trace.outputs[index - 1]

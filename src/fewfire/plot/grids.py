@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from fewfire import images
 from fewfire.data.layout import as_array, intake
+from fewfire.data.pictures import square_shape
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array
 from fewfire.model.model import Fitted, Model
 from fewfire.model.reconstructor import Reconstructor
+from fewfire.network.pooling import is_planar
 from fewfire.plot.canvas import axes
 from fewfire.training.resolve import randomness
 
@@ -34,7 +35,10 @@ def filters(
     Mid-grey is zero, and each picture has its own contrast.
     """
     if isinstance(model, Fitted):
-        rows, shape = input_filters(model.as_model(), depth), shape or _trained_shape(model)
+        rows, shape = (
+            input_filters(model.as_model(), depth),
+            shape or _patch_shape(model.as_model()),
+        )
     else:
         rows = np.asarray(model)
     tiles = contrasted(as_tiles(rows[:n], shape or _shape_of(rows)))
@@ -113,8 +117,16 @@ def _trained_shape(model: Fitted) -> Shape:
     return model.as_model().schema.layout.image_shape
 
 
+def _patch_shape(model: Model) -> Shape:
+    """Return the shape of what a first-layer unit sees."""
+    first = model.network.layers[0].fields()
+    if size := first.get("size"):
+        return size, size, len(first["weight"]) // size**2
+    return _trained_shape(model)
+
+
 def _shape_of(rows: Any) -> tuple[int, ...]:
-    shape = rows.shape[1:] if len(rows.shape) > 2 else images.square_shape(rows.shape[1])
+    shape = rows.shape[1:] if len(rows.shape) > 2 else square_shape(rows.shape[1])
     if shape is None:
         raise FewfireError(
             f"{rows.shape[1]} values make no square picture. Give shape=(height, width)."
@@ -126,9 +138,7 @@ def as_tiles(rows: Array, shape: tuple[int, ...]) -> Array:
     if math.prod(shape) != rows[0].size:
         raise FewfireError(f"shape={shape} does not fit rows of {rows[0].size} values.")
     tiles = rows.reshape(len(rows), *shape)
-    if (
-        len(shape) == 3 and shape[0] in (1, 3) and shape[2] > 4
-    ):  # Channels first, as torch has them.
+    if is_planar(shape):
         tiles = np.moveaxis(tiles, 1, 3)
     return tiles[..., 0] if tiles.shape[3:] == (1,) else tiles
 

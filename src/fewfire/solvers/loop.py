@@ -76,7 +76,8 @@ class Loop:
             entry = solver.objective.named(solver.advance())
             if solver.n_iter > n_iter:
                 self._close_iteration(entry)
-            report(solver.progress, solver.n_iter, entry)
+            text = f"iteration {solver.n_iter}  loss {entry['objective']:.5g}"
+            report(solver.progress, f"{text}  mean activation {entry['mean_activation']:.3g}")
             if solver.ranks.count(len(received)):
                 received[:] = received or [signal.SIGINT]
                 return

@@ -185,7 +185,7 @@ class Minibatch(Solver):
     def _stretch(self) -> int:
         """The steps to take between looks at the objective: a fraction of a second's worth."""
         budget = 1e10 if self.network.device.type == "cpu" else 2e12
-        return max(4, min(50, int(budget / (self.network.n_weights * self.spec.batch_size))))
+        return max(4, min(50, int(budget / (self.spec.row_work * self.spec.batch_size))))
 
     def _scheduled_rate(self) -> float:
         step, total = self.state.step, self._length
@@ -219,6 +219,7 @@ class Minibatch(Solver):
 
     def _sample(self) -> Examples:
         count = min(SAMPLE_ROWS, max(self.spec.batch_size, 2**22 // self.network.widest))
+        count = count if self.spec.repeats == 1 else 2 * self.spec.batch_size
         if self._streams or self._kept_sample is None:
             self._kept_sample = self.source.sample(len(self.ranks.share(count)))
         return self._kept_sample
@@ -228,9 +229,7 @@ class Minibatch(Solver):
         return self._evaluate(rows, self.ranks.count(len(rows)))
 
     def _refresh(self) -> None:
-        trace = self._evaluate_sample().trace
-        n_rows = self.ranks.count(len(trace.operands[0]))
-        self.state.update.refresh(self.network, trace, n_rows, self.ranks)
+        self.state.update.refresh(self.network, self._evaluate_sample().trace, self.ranks)
 
     def _snapshot(self) -> list[Tensor]:
         return [tensor.clone() for tensor in self.objective.tensors()]

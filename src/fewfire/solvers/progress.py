@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 
-#: Takes the share done (None if unknown), the iteration, and a history's entry.
-Reporter = Callable[[float | None, int, dict[str, float]], None]
+#: Takes the share done (None if unknown), and what to say of the work.
+Reporter = Callable[[float | None, str], None]
 
 # With verbose="auto", a fit that is over this quickly shows nothing.
 QUIET_SECONDS = 0.5
@@ -25,14 +25,12 @@ def progress_bar(title: str, verbose: bool | str) -> Iterator[Reporter]:
     next_report = began + (QUIET_SECONDS if verbose == "auto" else 0)
     watched, show, first_share = _is_watched(), None, None
 
-    def report(share: float | None, n_iter: int, entry: dict[str, float]) -> None:
+    def report(share: float | None, text: str) -> None:
         nonlocal next_report, show, first_share
         now = time.monotonic()
         first_share = share if first_share is None else first_share
         if not verbose or (verbose == "auto" and not watched) or now < next_report:
             return
-        text = f"iteration {n_iter}  loss {entry['objective']:.5g}"
-        text += f"  mean activation {entry['mean_activation']:.3g}"
         if share and first_share is not None and share > first_share:
             left = (now - began) * (1 - share) / (share - first_share)
             text += f"  {timedelta(seconds=round(left))} left"

@@ -92,7 +92,7 @@ class Solver(ABC):
     def round_if_faster(self, n_rows: int) -> bool:
         """Multiply in bfloat16 if blocks of this many rows gain by it, and say whether they do."""
         network = self.network
-        large = n_rows * network.n_weights >= ROUNDING_WORTHY * len(network.layers)
+        large = n_rows * self.spec.row_work >= ROUNDING_WORTHY * len(network.layers)
         gains = self.spec.precision == "auto" and large and has_fast_bfloat16(network.device)
         if gains and not self._may_be_almost_exact():
             network.precision = torch.bfloat16

@@ -33,7 +33,7 @@ class Sgd:
         """Whether `refresh` must be called before this step."""
         return False
 
-    def refresh(self, network: Network, trace: Trace, n_rows: int, ranks: Ranks) -> None:
+    def refresh(self, network: Network, trace: Trace, ranks: Ranks) -> None:
         """Update what the rule knows of the layers' inputs and errors."""
 
     def step(self, network: Network, gradients: list[Tensor], rate: Tensor) -> None:
@@ -92,8 +92,8 @@ class Soap(Adam):
         period = REFRESH_STEPS << max(0, (step // REFRESH_STEPS).bit_length() - 3)
         return step % period == 0 or step == REFRESH_STEPS // 4
 
-    def refresh(self, network: Network, trace: Trace, n_rows: int, ranks: Ranks) -> None:
-        """Find the axes, and the layers' centres, from the trace of a sample of ``n_rows``."""
+    def refresh(self, network: Network, trace: Trace, ranks: Ranks) -> None:
+        """Find the axes, and the layers' centres, from the trace of a sample."""
         first = not self.bases
         if first:
             self.bases = [[None, None] for _ in network.matrices]
@@ -101,12 +101,12 @@ class Soap(Adam):
         for index, (layer, bases) in enumerate(zip(network.layers, self.bases, strict=False)):
             momentum, square = (moments[index] for moments in self.moments)
             plain = _unrotated(momentum, bases)
-            inputs, errors = trace.operands[index], trace.errors[index]
+            inputs, errors = layer.as_rows(trace.operands[index], trace.errors[index])
             if isinstance(inputs, Tensor) and (first or index):
                 inputs = inputs.to(network.dtype)
-                mean = ranks.total([inputs.sum(0)])[0] / n_rows
-                layer.shift_centre(mean)
-                _replace(bases, int(layer.transposed), Basis.of(inputs - mean, AXES, ranks))
+                mean = ranks.total([inputs.sum(0)])[0] / ranks.count(len(inputs))
+                inputs = inputs - layer.shift_centre(mean)
+                _replace(bases, int(layer.transposed), Basis.of(inputs, AXES, ranks))
             if isinstance(errors, Tensor):
                 _replace(bases, int(not layer.transposed), Basis.of(errors, AXES, ranks))
             momentum.copy_(_rotated(plain, bases))

@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,17 @@ from fewfire.io.atomic import PathLike
 from fewfire.io.matrices import Array, as_tensor, is_on_disk
 from fewfire.machine.ranks import Ranks
 from fewfire.model.model import Model
+from fewfire.model.pooler import Pooler
 from fewfire.model.reconstructor import Reconstructor
-from fewfire.settings import AutoencoderSettings, ClassifierSettings, DenoisingSettings, chosen
+from fewfire.settings import (
+    AutoencoderSettings,
+    ClassifierSettings,
+    DenoisingSettings,
+    PatchSettings,
+    chosen,
+)
 from fewfire.solvers.checkpoint import Checkpoint
+from fewfire.training import patchwise
 from fewfire.training.encoder import Encoding, first_rows, fit_encoder
 from fewfire.training.identity import checkpoint_for
 from fewfire.training.resolve import child, draw_seed
@@ -61,6 +70,11 @@ def fit(
     def labelled(encoder: Model) -> Dataset:
         return replace(encoder.schema, classes=classes, provisional=None).rows(X, labels)
 
+    if isinstance(given, Pooler | PatchSettings) or _leaves_all_open(s):
+        everything = partial(_with_unlabelled, both, X_unlabeled)
+        found = patchwise.features(s, everything, X, labels, checkpoint)
+        if found:
+            return fit_softmax(s, found, labelled(found.encoder), keep=keep)
     if isinstance(given, Reconstructor):
         features = Features(given, given, [])
         place = checkpoint_for(checkpoint, s, given.schema.rows(X, labels))
@@ -83,8 +97,16 @@ def fit(
         )
         del both, rows  # The joined copy can be large.
     else:
-        raise FewfireError(f"encoder must be an autoencoder or a stack of them, not {given!r}.")
+        raise FewfireError(
+            f"encoder must be an autoencoder, a stack or PatchFeatures, not {given!r}."
+        )
     return _learnt(s, features, labelled(features.encoder), place, keep)
+
+
+def _leaves_all_open(s: ClassifierSettings) -> bool:
+    """Whether nothing is asked for that only an encoder with fine-tuning could give."""
+    is_open = s.dropout == s.max_iter == s.learning_rate == "auto"
+    return s.encoder is None and is_open and s.pretrain and not s.early_stopping
 
 
 def _is_open(s: Encoding) -> bool:

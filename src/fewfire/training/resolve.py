@@ -86,7 +86,7 @@ def designed(s: AutoencoderSettings, schema: Schema, n_rows: int) -> Spec:
 def planned(spec: Spec, s: AutoencoderSettings, rows: Dataset, title: str = "Training") -> Spec:
     """Decide where and how a network is trained, as the solver's parameters in ``s`` say."""
     n_rows, owner = rows.count(), spec.settings
-    work = (n_rows or 1_000_000) / Ranks.join().size * spec.n_weights * TYPICAL_PASSES
+    work = (n_rows or 1_000_000) / Ranks.join().size * spec.row_work * TYPICAL_PASSES
     spec = replace(
         spec,
         device=hardware.choose_device(owner.device, device_of(rows.matrix), work),

@@ -16,7 +16,7 @@ DOUBT = 4
 MOST_AXES, N_STEPS = 300, 100
 
 
-def prior_variances(blocks: list[Tensor], mixes: Tensor, targets: Tensor) -> Tensor:
+def prior_variances(blocks: list[Tensor], mixes: Tensor, targets: Tensor, usual: float) -> Tensor:
     """Return a prior variance for each block's weights.
 
     The blocks are centred inputs of total variance 1. Each row of ``mixes`` is a way to share a
@@ -27,12 +27,22 @@ def prior_variances(blocks: list[Tensor], mixes: Tensor, targets: Tensor) -> Ten
     logits = torch.stack(trials, 1)
     telling = targets * (targets.sum(0) > 1)  # No trial can know a class's only label.
     fits = (logits.log_softmax(-1) * telling[:, None, None]).sum((0, 3))
-    prior = (variances / USUAL).log10().square().log1p().neg().expand_as(fits).flatten()
+    prior = (variances / usual).log10().square().log1p().neg().expand_as(fits).flatten()
     prior, gains = prior.log_softmax(0), (fits - fits[:, 0].mean()).flatten()
     posterior = (gains / DOUBT + prior).softmax(0).view_as(fits)
-    has_signal = (gains + prior).logsumexp(0).sigmoid()
+    has_signal = (gains + prior).logsumexp(0).sigmoid() if telling.any() else 1
     variance = (posterior.sum(0) @ variances.log() * has_signal).exp() * LEAST ** (1 - has_signal)
     return posterior.sum(1) @ mixes * variance
+
+
+def worth(inputs: Tensor, targets: Tensor) -> float:
+    """Return the held-out log likelihood of the best softmax on some inputs."""
+    centred = inputs - inputs.mean(0)
+    kernel = centred @ centred.T
+    logits = _held_out(
+        kernel / (kernel.diagonal().mean() + 1e-30), targets, targets.new_tensor(VARIANCES)
+    )
+    return float((logits.log_softmax(-1) * targets[:, None]).sum((0, 2)).max())
 
 
 def folds_of(labels: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from fewfire.settings import AutoencoderSettings, ClassifierSettings, unless_aut
 from fewfire.solvers.checkpoint import Checkpoint
 from fewfire.spec import Spec
 from fewfire.training.resolve import planned
-from fewfire.training.shrinkage import prior_variances
+from fewfire.training.shrinkage import USUAL, prior_variances
 from fewfire.training.train import Keep, train
 
 #: The most labels by which to choose the weight decay; the cost grows with their cube.
@@ -40,6 +40,8 @@ class Features:
     encoder: Model
     pretrained: Model
     blocks: list[Tensor]
+    #: The variance of a logit that is expected of such features.
+    usual: float = USUAL
 
     @classmethod
     def with_columns(cls, encoder: Model, rows: Dataset) -> "Features":
@@ -105,7 +107,7 @@ def fit_softmax(
     )
     mixing = None
     if s.weight_decay == "auto" and not is_rough:
-        codes, mixing, weight_decay = _shrunk(codes, features.blocks, labels, schema.n_targets)
+        codes, mixing, weight_decay = _shrunk(codes, features, labels, schema.n_targets)
 
     def whole(softmax: Model) -> Model:
         depth, (last,) = encoder.network.depth, softmax.network.layers
@@ -129,11 +131,11 @@ def fit_softmax(
 
 
 def _shrunk(
-    codes: Any, blocks: list[Tensor], labels: Array, n_classes: int
+    codes: Any, features: Features, labels: Array, n_classes: int
 ) -> tuple[Any, Tensor | None, float]:
     """Return the softmax's inputs, the matrix that makes them of codes, and its weight decay."""
     chosen = np.sort(np.random.default_rng(0).permutation(len(labels))[:VALIDATED_ROWS])
-    sample = as_tensor(codes[chosen]).double()
+    sample, blocks = as_tensor(codes[chosen]).double(), features.blocks
     sample = sample - sample.mean(0)
     parts = [sample @ block for block in blocks] or [sample]
     totals = torch.stack([part.square().sum() / len(part) + 1e-12 for part in parts])
@@ -141,7 +143,9 @@ def _shrunk(
     targets = torch.nn.functional.one_hot(as_tensor(labels[chosen]), n_classes).float()
     mixes = targets.new_tensor(MIXES[-1 if n_classes > 20 else 0 :] if blocks else [(1,)])
     scaled = [(part / total.sqrt()).float() for part, total in zip(parts, totals, strict=True)]
-    variances = Ranks.join().from_leader(prior_variances(scaled, mixes, targets) / totals)
+    variances = Ranks.join().from_leader(
+        prior_variances(scaled, mixes, targets, features.usual) / totals
+    )
     weight_decay = 1 / float(variances.max() * Ranks.join().count(len(labels)))
     if not blocks:
         return codes, None, weight_decay

@@ -54,7 +54,8 @@ def train(
         else:
             network = kind.random_network(spec, _generator(spec))
         network = network.tied() if spec.tied else network
-        model = kind(rows.schema, spec, network, parts=start.parts if start else [])
+        inherited: Any = {"parts": start.parts, "pictures": start.pictures} if start else {}
+        model = kind(rows.schema, spec, network, **inherited)
         objective = replace(model.objective(network), total=ranks.total)
         objective.feed = feed or objective.feed
         _centre(model, objective, source, is_new=start is None)
@@ -123,6 +124,8 @@ def _alike(earlier: Spec, spec: Spec) -> bool:
 
 def _centre(model: Model, objective: Objective, source: Source, is_new: bool) -> None:
     spec = model.spec
+    if spec.repeats > 1:
+        return
     if spec.open_ended and not is_new:  # One batch may be anything.
         mean = as_tensor(model.schema.scaling.mean).to(spec.like)[None]
         initial.centre(objective, Examples(mean, mean), None)

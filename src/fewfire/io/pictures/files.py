@@ -82,5 +82,4 @@ def write_pages(path: Path, content: list[Pages]) -> None:
 
 def write_picture(path: Path, picture: Array) -> None:
     """Write grey, RGB or RGBA values."""
-    values = np.atleast_3d(picture)[None]
-    write_pages(path, [Pages(values, values.shape[3] >= 3, values.shape[3] == 4)])
+    write_pages(path, [Pages.of(picture)])

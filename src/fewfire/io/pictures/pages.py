@@ -21,6 +21,12 @@ class Pages:
     #: What else a TIFF file said of them, to be written back.
     tiff: dict[str, Any] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, picture: Array) -> Self:
+        """Take three bands for colour, and a fourth for opacity."""
+        values = np.atleast_3d(picture)[None]
+        return cls(values, values.shape[3] in (3, 4), values.shape[3] == 4)
+
     @property
     def visible(self) -> Array:
         """The values without any opacity."""

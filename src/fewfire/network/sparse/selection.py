@@ -19,6 +19,9 @@ class Selection(Nonlinearity):
     k: int
     thresholds: Tensor
 
+    #: Whether every row keeps its own ``k`` largest, and no others.
+    keeps_exactly_k = False
+
     @abstractmethod
     def positions(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         """Return the rows and units of the entries to keep, in row order."""
@@ -50,7 +53,7 @@ class Selection(Nonlinearity):
 class TopK(Selection):
     """The ``k`` largest of each row."""
 
-    name = "topk"
+    name, keeps_exactly_k = "topk", True
 
     def formula(self, z: Tensor) -> Tensor:
         top = z.topk(self.k)

@@ -3,12 +3,12 @@
 A type says little: 12-bit cameras fill a sixteenth of uint16, and floats have any range.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fewfire.data.scaling import Scaling
 from fewfire.io.matrices import Array, as_tensor
-from fewfire.model.model import Model
 
 #: Values fill a range if they span this share of it.
 FILLED = 0.4
@@ -63,9 +63,22 @@ def of_picture(picture: Array) -> Levels:
     return usual if is_usual else Levels(own.black, own.black + (own.span or 1))
 
 
-def of_model(model: Model) -> Levels:
+def full_range(picture: Array) -> Levels:
+    """Return what a share of white is a share of: as `of_picture`, but floats may be dim."""
+    own = extent(picture)
+    fitting = (it for it in (UNIT, Levels(0, 255)) if it.holds(own))
+    return next(fitting, of_picture(picture)) if of_type(picture) is None else of_picture(picture)
+
+
+def typed(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Return the nearest values that a picture of this type can hold."""
+    if dtype.kind in "iu":
+        return np.rint(values).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return values > 0.5 if dtype.kind == "b" else values
+
+
+def of_training(scaling: Scaling) -> Levels:
     """Return what black and white were in a model's training data."""
-    scaling = model.schema.scaling
     ends = as_tensor(np.stack([scaling.low, scaling.high]))
     values = scaling.decoder(ends)(ends).numpy()
     own = Levels(float(values.min()), float(values.max()))
@@ -77,12 +90,18 @@ def of_model(model: Model) -> Levels:
 
 def as_trained(picture: Array, trained: Levels) -> Levels:
     """Return the levels by which a whole picture gets the units of a model's own."""
-    own, typed = Levels(float(picture.min()), float(picture.max())), of_type(picture)
-    if typed is None:
+    own, whole = Levels(float(picture.min()), float(picture.max())), of_type(picture)
+    if whole is None:
         is_share = UNIT.holds(own) and trained in (Levels(0, 255), Levels(0, 65_535))
         return UNIT if is_share else trained
-    is_alike = trained != UNIT and own.white <= 4 * trained.white <= 6 * typed.white
-    return trained if is_alike else typed
+    is_alike = trained != UNIT and own.white <= 4 * trained.white <= 6 * whole.white
+    return trained if is_alike else whole
+
+
+def in_units(picture: Array, units: Levels | None) -> Array:
+    """Return a whole picture in the units of those that a model was trained on."""
+    own = units and as_trained(picture, units)
+    return own.mapped(picture, units) if own and units and own != units else picture
 
 
 def for_patches(pictures: Array, trained: Levels, noise: float) -> Levels:
@@ -92,7 +111,7 @@ def for_patches(pictures: Array, trained: Levels, noise: float) -> Levels:
     stretched until their noise is the share ``noise`` of white, or until they fill the range.
     """
     own = extent(pictures)
-    choices = [typed] if (typed := of_type(pictures)) else [UNIT, trained]
+    choices = [whole] if (whole := of_type(pictures)) else [UNIT, trained]
     usual = next((it for it in choices if it.holds(own)), None)
     span = max(own.span, noise_of(pictures) / noise) if noise else own.span
     if usual and (

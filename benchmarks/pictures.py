@@ -1,0 +1,130 @@
+"""Denoising pictures beside BM3D, and patch features beside Coates, Lee and Ng's k-means."""
+
+import time
+import warnings
+
+import numpy as np
+from inputs import archived, cifar
+from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.cluster import MiniBatchKMeans
+from sklearn.datasets import load_sample_images
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from timing import Results
+
+import fewfire as ff
+
+
+def by_bm3d(noisy, deviation):
+    import bm3d
+
+    return (bm3d.bm3d if noisy.ndim == 2 else bm3d.bm3d_rgb)(noisy, deviation)
+
+
+def compared(title, pictures, level, methods):
+    """Print each method's mean PSNR, and its mean seconds for a picture."""
+    rng, results = np.random.default_rng(0), Results()
+    noisy = [clean + rng.normal(0, level / 255, clean.shape) for clean in pictures]
+    for name, restore in [*methods, ("BM3D", lambda it: by_bm3d(it, level / 255))]:
+        began = time.perf_counter()
+        errors = [
+            np.mean((restore(a).clip(0, 1) - b) ** 2) for a, b in zip(noisy, pictures, strict=True)
+        ]
+        results[name].append(
+            ((time.perf_counter() - began) / len(noisy), -10 * np.log10(errors).mean())
+        )
+    results.show(f"{title}, noise {level}")
+
+
+def alone(seeds):
+    """Each picture is all that its model learns from."""
+    shipped = ff.ImageDenoiser(max_iter=0).fit(np.zeros((8, 8)))
+    learning = [("fewfire", ff.ImageDenoiser(random_state=seed).fit_transform) for seed in seeds]
+    return [*learning, ("fewfire, max_iter=0", shipped.transform)]
+
+
+def grey(folder, name):
+    return [picture / 255 for picture, _ in archived(folder, name)]
+
+
+def photographs(folder, seeds):
+    from skimage import data
+
+    colour = [
+        it[50:371, 80:561] / 255
+        for it in (*load_sample_images().images, data.stereo_motorcycle()[0])
+    ]
+    for level in 15, 25, 50:
+        compared("Set12", grey(folder, "set12"), level, alone(seeds))
+        compared("colour", colour, level, alone(seeds))
+    tissue = data.immunohistochemistry()[:320, :320]
+    compared("microscope", [data.cell()[200:520, 230:550] / 255, tissue / 255], 25, alone(seeds))
+
+
+def from_clean(folder, seeds):
+    """Train on nine in ten of train400; the others are of the kind that BSD68 is."""
+    pictures, methods = grey(folder, "train400"), []
+    for seed in seeds:
+        began, model = time.perf_counter(), ff.ImageDenoiser(clean=True, random_state=seed)
+        model.fit([it for number, it in enumerate(pictures) if number % 10])
+        print(f"trained in {time.perf_counter() - began:.0f} s")
+        methods.append(("fewfire", model.transform))
+    compared("held out", pictures[::10], 25, methods)
+    compared("Set12, 481 × 321", [it[:321, :481] for it in grey(folder, "set12")[7:]], 25, methods)
+
+
+def triangle_features(train, test, n_filters, seed):
+    """Normalised and whitened 6 × 6 patches, k-means, the triangle code, and four quadrants."""
+
+    def patches(pictures):
+        rows = sliding_window_view(pictures, (6, 6, 3), (1, 2, 3)).reshape(-1, 108).astype("f")
+        return (rows - rows.mean(1, keepdims=True)) / np.sqrt(rows.var(1, keepdims=True) + 10)
+
+    rng = np.random.default_rng(seed)
+    sample = rng.permutation(patches(rng.permutation(train)[:1000]))[:100_000]
+    variances, axes = np.linalg.eigh(np.cov(sample.T))
+    mean, whitening = sample.mean(0), (axes / np.sqrt(variances + 0.1) @ axes.T).astype("f")
+    means = MiniBatchKMeans(n_filters, n_init=1, batch_size=4096, random_state=seed)
+    centres = means.fit((sample - mean) @ whitening).cluster_centers_
+    halves = np.stack([np.arange(27) < 14, np.arange(27) >= 14])
+    quadrants = np.kron(halves, halves).astype("f")
+
+    def encoded(pictures):
+        white = (patches(pictures) - mean) @ whitening
+        squares = white @ (-2 * centres.T) + (centres**2).sum(1) + (white**2).sum(1, keepdims=True)
+        distances = np.sqrt(squares.clip(0, out=squares), out=squares)
+        codes = (distances.mean(1, keepdims=True) - distances).clip(0)
+        return (quadrants @ codes.reshape(len(pictures), 27 * 27, -1)).reshape(len(pictures), -1)
+
+    return [
+        np.concatenate([encoded(it[i : i + 4]) for i in range(0, len(it), 4)])
+        for it in (train, test)
+    ]
+
+
+def patch_features(train, test, n_filters, seed):
+    model = ff.PatchFeatures(n_filters, random_state=seed).fit(train)
+    return model.transform(train), model.transform(test)
+
+
+def features(folder, seeds):
+    """The seconds are those of making the features. Each gets the better of two penalties."""
+    (train, labels), (test, truth) = cifar(folder, "train"), cifar(folder, "test")
+
+    def accuracy(known, new, C):
+        with warnings.catch_warnings(action="ignore"):
+            return (
+                make_pipeline(StandardScaler(), LogisticRegression(C=C))
+                .fit(known, labels)
+                .score(new, truth)
+            )
+
+    for n_filters in 400, 1600:
+        results = Results()
+        for seed in seeds:
+            for name, make in {"fewfire": patch_features, "k-means": triangle_features}.items():
+                began, found = time.perf_counter(), make(train, test, n_filters, seed)
+                taken = time.perf_counter() - began
+                results[name].append((taken, max(accuracy(*found, C) for C in (0.002, 0.01))))
+        results.show(f"accuracy, {n_filters} filters")

@@ -1,0 +1,124 @@
+"""Commands from picture files to picture files: denoising, and heat maps."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from fewfire import images
+from fewfire.data import levels
+from fewfire.data.pictures import with_bands
+from fewfire.errors import FewfireError
+from fewfire.io import formats
+from fewfire.io.atomic import PathLike, require_writable
+from fewfire.io.matrices import Array
+from fewfire.io.pictures import stacks
+from fewfire.io.pictures.files import read_pages, require_holds, write_pages, write_picture
+from fewfire.log import briefly, say
+from fewfire.model import file
+from fewfire.model.denoiser import Restorer, described
+from fewfire.model.inspector import spread
+from fewfire.model.model import Model
+from fewfire.settings import ImageDenoiserSettings
+from fewfire.training import denoiser
+from fewfire.training.train import Keep
+
+#: The colours of what is nearly odd, and of what is most.
+WARM, HOT = np.array([255, 220, 0]), np.array([255, 0, 0])
+
+
+def trained_denoiser(
+    s: ImageDenoiserSettings, found: list[Path], checkpoint: PathLike | None = None, keep: Keep = id
+) -> Model:
+    return denoiser.fit(s, len(found), lambda i: read_pages(found[i]), checkpoint, keep)
+
+
+def denoise_alone(
+    s: ImageDenoiserSettings, data: PathLike, out: Path, save: PathLike | None
+) -> None:
+    """Learn from the noisy pictures themselves, and restore them."""
+    targets = _targets(data, out)
+    for source, target in list(targets.items())[:1]:
+        require_holds(target, read_pages(source))
+    model = trained_denoiser(s, list(targets))
+    if save:
+        file.save(model, save)
+        say(f"Wrote {save}.")
+    _restore(model, targets, out)
+
+
+def denoise(model: Model, data: PathLike, out: Path) -> None:
+    _restore(model, _targets(data, out), out)
+
+
+def _targets(data: PathLike, out: Path) -> dict[Path, Path]:
+    stacks.warn_of_others(data)
+    found = stacks.pictures_at(data)
+    if Path(data).is_file() and not out.is_dir():
+        formats.require_format(out, formats.PICTURES)
+        require_writable(out)
+        return {found[0]: out}
+    if formats.suffix_of(out) in formats.PICTURES and not out.is_dir():
+        raise FewfireError(f"{data} may hold several pictures, so -o must name a folder.")
+    return dict(zip(found, _mirrored(found, out), strict=True))
+
+
+def _mirrored(found: list[Path], out: Path) -> list[Path]:
+    root = Path(os.path.commonpath([path.parent for path in found]))
+    targets = [out / path.relative_to(root) for path in found]
+    if set(map(os.path.realpath, targets)) & set(map(os.path.realpath, found)):
+        raise FewfireError(f"{out} holds the input pictures. Choose another folder.")
+    return targets
+
+
+def _restore(model: Model, targets: dict[Path, Path], out: Path) -> None:
+    def announced(names: Iterator[str], pages: Array) -> Callable[[Array], Array]:
+        if isinstance(restore := images.denoiser(model, pages), Restorer):
+            low, high = (briefly(float(f"{end:.4g}")) for end in restore.extent)
+            say(f"{next(names)}: values from {low} to {high}. Noise: {described(restore.grains)}.")
+        return restore
+
+    for source, target in targets.items():
+        require_holds(target, content := read_pages(source))
+        n_parts = sum(len(pages.bands) for pages in content)
+        names = (f"{source}{f', part {number + 1}' * (n_parts > 1)}" for number in range(n_parts))
+        restored = [pages.mapped(partial(announced, names)) for pages in content]
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_pages(target, restored)
+    say(f"Wrote {out}.")
+
+
+def with_noise_level(model: Model, noise_level: float | str) -> Model:
+    if not isinstance(model.settings, ImageDenoiserSettings):
+        raise FewfireError("--noise-level is for training, so it cannot be used with this model.")
+    return model.with_settings(replace(model.settings, noise_level=noise_level))
+
+
+def map_paths(
+    pages: list[tuple[Path, int]], count: int, data: PathLike, folder: Path
+) -> list[Path]:
+    """Return where each picture's heat map goes. An array's pictures are numbered from 0."""
+    if not pages:
+        return [folder / f"{number}.heat.png" for number in range(count)]
+    if Path(data).is_dir() and folder.resolve().is_relative_to(Path(data).resolve()):
+        raise FewfireError(f"{folder} would become a part of {data}. Choose another folder.")
+    has_stacks = any(page > 1 for _, page in pages)
+    return [
+        path.with_name(f"{path.name}{f'.{page}' * has_stacks}.heat.png")
+        for path, (_, page) in zip(_mirrored([it for it, _ in pages], folder), pages, strict=True)
+    ]
+
+
+def write_heat_map(path: Path, picture: Array, oddness: Array, limit: float) -> None:
+    """Tint a grey copy: yellow where it begins to be odder than ``limit``, and red at thrice."""
+    grey = np.nan_to_num(
+        with_bands(picture, 1) if picture.shape[2] in (1, 3, 4) else picture[..., :1]
+    )
+    grey = levels.of_picture(picture).mapped(grey, levels.Levels(0, 255)).clip(0, 255)
+    excess = np.log(spread(oddness, picture.shape) / limit)[..., None] / np.log(3)
+    tint, strength = WARM + (HOT - WARM) * excess.clip(0, 1), 0.6 * (3 * excess).clip(0, 1)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_picture(path, (grey + strength * (tint - grey)).round().astype(np.uint8))
