@@ -8,7 +8,7 @@ from fewfire.data.rows import Rows
 from fewfire.network import products
 from fewfire.network.activations import ACTIVATIONS, Relu
 from fewfire.network.initial import random_autoencoder
-from fewfire.network.layers import SelectingLayer
+from fewfire.network.layers import SelectingLayer, layer_of
 from fewfire.network.noise import NOISES
 from fewfire.network.objective import Objective
 from fewfire.network.penalties import PENALTIES
@@ -135,3 +135,15 @@ def test_the_dictionary_s_step_is_torch_s_adam_then_normalising(device):
         oracle.step()
         copies[1] /= copies[1].norm(dim=1, keepdim=True)
     torch.testing.assert_close(network.parameters, copies, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["usual", "huge column", "twins", "silent"])
+def test_a_shortlist_of_rough_scores_gives_the_exact_top_k_code(kind):
+    generator = torch.Generator().manual_seed(0)
+    rows, weight = (torch.randn(*it, generator=generator) for it in ((1024, 256), (256, 2048)))
+    bias = torch.randn(2048, generator=generator) - 50 * (kind == "silent")
+    rows[:, 0] *= 300 if kind == "huge column" else 1
+    weight = weight[:, :32].repeat(1, 64) + 0.02 * weight if kind == "twins" else weight
+    found = layer_of(weight, bias, "topk", 8, torch.zeros(2048)).forward(rows).to_dense()
+    expected = (rows.double() @ weight.double() + bias).topk(8).values.relu()
+    torch.testing.assert_close(found.topk(8).values.double(), expected, atol=1e-4, rtol=1e-5)
