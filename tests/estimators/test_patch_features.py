@@ -90,6 +90,13 @@ def test_what_is_no_picture_is_refused(features, rows, message):
             method(rows)
 
 
+def test_very_many_are_learnt_by_minibatches(features, monkeypatch):
+    monkeypatch.setattr("fewfire.training.softmax.MANY_CODES", 100)
+    monkeypatch.setattr("fewfire.training.softmax.ROWS_SEEN", 3000)
+    model = ff.AutoencoderClassifier(FrozenEstimator(features), random_state=0).fit(X[:60], Y[:60])
+    assert (model.solver_, model.score(X[60:], Y[60:])) == ("soap", 1)
+
+
 def test_they_can_be_a_classifiers_encoder(features):
     for encoder in ff.PatchFeatures(16), FrozenEstimator(features):
         model = ff.AutoencoderClassifier(encoder, random_state=0).fit(X[:30], Y[:30], X[30:])

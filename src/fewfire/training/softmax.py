@@ -1,5 +1,6 @@
 """Fitting a softmax to an encoder's codes, and for a table to its columns too."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from fewfire.data.schema import Dataset, Schema
 from fewfire.io.matrices import Array, as_tensor
 from fewfire.machine.ranks import Ranks
 from fewfire.model.model import Model
+from fewfire.model.pooler import Pooler
 from fewfire.network.feeds import fill_gaps
 from fewfire.network.layers import layer_of
 from fewfire.network.network import Network
@@ -31,6 +33,8 @@ KNOTS = (0, 0.25, 0.5, 0.75, 1)
 #: Ways to share the prior among the codes, the columns and their ramps.
 MIXES = [(0, 1, 0), (0, 0, 1), (1 / 2, 1 / 2, 0), (1 / 3, 1 / 3, 1 / 3)]
 WEIGHT_DECAY = 1e-4
+#: L-BFGS is slow on more patch features than this; minibatches then see so many rows, at this rate.
+MANY_CODES, ROWS_SEEN, RATE = 4e7, 400_000, 0.03
 
 
 @dataclass
@@ -126,6 +130,9 @@ def fit_softmax(
     spec = Spec(s, widths, (), output="softmax", loss="cross_entropy", weight_decay=weight_decay)
     stops = s.early_stopping and not s.fine_tune
     plan = AutoencoderSettings(max_iter=10 if is_rough else "auto", early_stopping=stops)
+    if isinstance(features.pretrained, Pooler) and math.prod(codes.shape) > MANY_CODES:
+        epochs = max(1, round(ROWS_SEEN / len(labels)))
+        plan = replace(plan, solver="soap", max_iter=epochs, learning_rate=RATE)
     spec = planned(spec, plan, own, "Softmax")
     return whole(train(spec, own, checkpoint=checkpoint, keep=lambda model: keep(whole(model))))
 
