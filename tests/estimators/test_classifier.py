@@ -88,3 +88,10 @@ def test_one_label_for_each_class_still_gives_telling_probabilities(digits, labe
     assert model.predict_proba(digits).max(1).mean() == pytest.approx(
         model.score(digits, labels), abs=0.15
     )
+
+
+def test_dropout_on_few_rows_is_not_taken_for_divergence():
+    rows = pd.DataFrame(np.random.default_rng(0).random((20, 3)), columns=list("abc"))
+    encoder = ff.Autoencoder(hidden=8, max_iter=3)
+    model = ff.AutoencoderClassifier(encoder, max_iter=2, random_state=158)
+    assert model.fit(rows, np.arange(20) % 2).n_iter_ == 2

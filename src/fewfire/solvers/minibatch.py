@@ -264,6 +264,7 @@ class Minibatch(Solver):
         values = []
         for tensors in earlier, self._snapshot():
             torch._foreach_copy_(self.objective.tensors(), tensors)
+            self.reseeded(self.state.step)  # On few rows, other noise alone could look like ruin.
             values.append(float(self._evaluate_sample().objective))
         return not values[1] <= self._limit(values[0])
 
