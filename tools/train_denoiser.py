@@ -1,10 +1,8 @@
-"""Make the weights that ImageDenoiser starts from: python tools/train_denoiser.py [STEPS].
+"""Make the weights that ImageDenoiser starts from: python tools/train_denoiser.py.
 
 They are learnt from synthetic scenes and from those of scikit-image's photographs that are in the
 public domain or under CC0. No benchmark tests on these.
 """
-
-import sys
 
 import numpy as np
 import safetensors.torch
@@ -22,7 +20,8 @@ PHOTOGRAPHS = {
     **{"brick": 1, "grass": 1, "gravel": 1, "text": 1},
 }
 SIDE, N_SCENES, N_PIECES = 160, 1800, 900
-STEPS, BATCH, RATE = 17_000, 12, 2.5e-3
+#: The steps, squares to a step, and rate of each round. Each has new pictures.
+ROUNDS = [(17_000, 12, 2.5e-3), (26_000, 16, 2e-3)]
 
 
 def material(rng):
@@ -48,10 +47,10 @@ def material(rng):
 
 
 if __name__ == "__main__":
-    steps = int(sys.argv[1]) if len(sys.argv) > 1 else STEPS
-    start = denoiser.untrained(ImageDenoiserSettings(random_state=0, verbose=True))
+    model = denoiser.untrained(ImageDenoiserSettings(random_state=0, verbose=True))
     feed = AddingNoise(least=2 / 255, most=denoiser.LEVELS[1])
-    pictures = list(material(np.random.default_rng(0)))
-    model = denoiser.trained(start, pictures, feed, steps, RATE, batch=BATCH)
+    for seed, (steps, batch, rate) in enumerate(ROUNDS):
+        pictures = list(material(np.random.default_rng(seed)))
+        model = denoiser.trained(model, pictures, feed, steps, rate, batch=batch)
     weights = {str(i): it.half() for i, it in enumerate(model.network.parameters)}
     safetensors.torch.save_file(weights, str(denoiser.WEIGHTS))

@@ -9,14 +9,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fewfire.data import levels
 from fewfire.data.pictures import patches_of, require_room, square_shape
+from fewfire.data.whitening import whitening
 from fewfire.errors import FewfireError
-from fewfire.io.matrices import Array
+from fewfire.io.matrices import Array, as_tensor
 from fewfire.io.pictures.pages import Pages
 from fewfire.model.denoiser import Denoiser
 from fewfire.model.model import Fitted, Model
 from fewfire.model.reconstructor import Reconstructor
 from fewfire.network.pooling import is_planar
-from fewfire.training.pooler import RIDGE
 from fewfire.training.resolve import randomness
 
 #: `denoise` holds about this many patch values at a time.
@@ -96,12 +96,10 @@ def whiten(
     """
     if method not in ("zca", "pca"):
         raise FewfireError(f"method must be 'zca' or 'pca', not {method!r}.")
-    rows = patches.reshape(len(patches), -1).astype(np.float64)
-    scores, strengths, axes = np.linalg.svd(rows - rows.mean(0), full_matrices=False)
-    epsilon = RIDGE * rows.var(0).mean() if epsilon is None else epsilon
-    spreads = np.sqrt(strengths**2 / len(rows) + epsilon)
-    white = scores * (strengths / np.maximum(spreads, np.finfo(float).tiny))
-    white = white if method == "pca" else (white @ axes).reshape(patches.shape)
+    rows = as_tensor(patches.reshape(len(patches), -1)).double()
+    forward, back = whitening(centred := rows - rows.mean(0), epsilon)
+    components = centred @ forward
+    white = (components if method == "pca" else (components @ back).view(patches.shape)).numpy()
     return white.astype(np.result_type(patches.dtype, np.float32))
 
 

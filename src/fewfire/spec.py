@@ -50,6 +50,8 @@ class Spec:
     learning_rate: float = 0.0
     schedule: str = "auto"
     early_stopping: bool = False
+    #: The epochs without a gain after which it stops early.
+    patience: int = 10
     #: Whether the run is a piece of a longer one, whose end is not known.
     open_ended: bool = False
     #: Whether a new network starts as a linear denoiser, and not at random.

@@ -11,7 +11,7 @@ from fewfire.data.moments import Moments
 from fewfire.data.scaling import Scaling
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array
-from fewfire.settings import AutoencoderSettings
+from fewfire.settings import TARGETED, AutoencoderSettings
 from fewfire.spec import is_dictionary
 
 #: The fewest flat columns that can be a picture: a patch of 4 × 4.
@@ -35,7 +35,7 @@ def infer_scaling(
         raise FewfireError("The data has values too large to square. Divide it by a constant.")
     sample, zero = sample[:, : len(m.mean)], np.zeros_like(m.mean)
     is_wide = is_dictionary(s, len(zero) + sum(map(len, shares)))
-    pixels = _pixel_range(layout, m, sample) if s.scale == "auto" else None
+    pixels = _pixel_range(s, layout, m, sample) if s.scale == "auto" else None
     pivot, knee, tame, offset, spread = zero, zero, m, zero, zero + 1
     if pixels:
         low, high = pixels
@@ -139,7 +139,9 @@ def _is_bounded(s: AutoencoderSettings) -> bool:
     return s.loss == "cross_entropy" or s.output in ("sigmoid", "tanh")
 
 
-def _pixel_range(layout: Layout, m: Moments, sample: Array) -> tuple[float, float] | None:
+def _pixel_range(
+    s: AutoencoderSettings, layout: Layout, m: Moments, sample: Array
+) -> tuple[float, float] | None:
     """Return the range that many columns share and fill, as a picture's pixels do, if they do."""
     if layout.shares or not (layout.image_shape or len(m.mean) >= FEWEST_PIXELS):
         return None
@@ -156,10 +158,10 @@ def _pixel_range(layout: Layout, m: Moments, sample: Array) -> tuple[float, floa
         np.nanstd(some.clip(low, high)) >= 0.1 * reach
         and np.quantile(m.high, 0.5) < high + reach / 2
     )
-    if not (
-        (is_shared and is_filled and highs.max() < high + reach)
-        or (layout.image_shape and low >= 0)
-    ):
+    # The penalties' usual weights are meant for pixels, whitened ones too.
+    is_whitened = s.sparsity in TARGETED and (highs - lows).min() > reach / 4
+    is_picture = layout.image_shape and (low >= 0 or is_whitened)
+    if not (is_picture or (is_shared and is_filled and highs.max() < high + reach)):
         return None
     return float(least if least > low - 2 * reach else low), float(
         most if most < high + 2 * reach else high

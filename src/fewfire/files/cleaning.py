@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import compress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,72 +18,56 @@ from fewfire.log import aligned, briefly, say
 from fewfire.model import file
 from fewfire.model.detector import Detector
 from fewfire.model.imputer import Imputer
-from fewfire.model.inspector import Inspector, score_of
+from fewfire.model.inspector import Inspector
 from fewfire.model.model import Model
 from fewfire.training import imputer, inspector
 from fewfire.training.resolve import draw_seed
 
+#: From a batch of rows to their scores, and to what more can be said of those that are flagged.
+Judge = Callable[[Any], tuple[Array, Callable[[Array], dict[str, Array]]]]
+
 
 def outliers(job: Cleaning, heat_maps: PathLike | None) -> None:
     (found, content), out = _prepared(Detector, job), job.out
-    counts = np.zeros(2, int)
+    counts, limit = np.zeros(2, int), -found.threshold
     if isinstance(found, Inspector):
-        _defects(found, content, job, heat_maps)
-        return
-    if heat_maps:
+        from fewfire.files.pictures import scorer
+
+        score = scorer(found, content, job.data, heat_maps)
+        judge: Judge = lambda rows: (score(rows), lambda _: {})  # noqa: E731
+    elif heat_maps:
         raise FewfireError(
             "--heat-maps is for pictures that are judged by patches: give --patch 8."
         )
+    else:
+        judge = partial(_blamed, found)
 
     def judged(rows: Any) -> Any:
-        matrix = as_array(found.schema.matrix(rows))
-        totals = (blame := found.blame(matrix)).sum(1)
-        flagged, scores = totals > -found.threshold, _rounded(totals, found.threshold)
+        totals, reasons = judge(rows)
+        flagged, scores = totals > limit, _rounded(totals, limit)
         counts[:] += flagged.sum(), len(flagged)
         if not writes_table(out):
             return np.column_stack([scores, flagged]).astype(float)
-        reasons = np.full((2, len(scores)), "", dtype=object)
-        if flagged.any():
-            reasons[:, flagged] = _reasons(found, matrix[flagged], blame[flagged])
         return writing.named_columns(
-            outlier_score=scores,
-            outlier=flagged.astype(int),
-            outlier_columns=reasons[0],
-            outlier_expected=reasons[1],
+            outlier_score=scores, outlier=flagged.astype(int), **reasons(flagged)
         )
 
     (content.annotate if writes_table(out) else content.results)(found, out, judged)
-    say(
-        f"Flagged {counts[0]:,} of {counts[1]:,} rows, scoring over {-found.threshold:.3g}.",
-        f"Wrote {out}.",
-    )
+    unit = "pictures" if found.takes_any_size else "rows"
+    say(f"Flagged {counts[0]:,} of {counts[1]:,} {unit}, scoring over {limit:.3g}.")
+    say(f"Wrote {out}{f' and {heat_maps}' * bool(heat_maps)}.")
 
 
-def _defects(found: Inspector, content: Content, job: Cleaning, folder: PathLike | None) -> None:
-    from fewfire.files import pictures
+def _blamed(found: Detector, rows: Any) -> tuple[Array, Callable[[Array], dict[str, Array]]]:
+    blame = found.blame(matrix := as_array(found.schema.matrix(rows)))
 
-    count, limit, flags = content.rows.shape[0], -found.threshold, list[bool]()
-    paths = iter(
-        pictures.map_paths(list(content.pages), count, job.data, Path(folder)) if folder else ()
-    )
+    def reasons(flagged: Array) -> dict[str, Array]:
+        cells = np.full((2, len(matrix)), "", dtype=object)
+        if flagged.any():
+            cells[:, flagged] = _reasons(found, matrix[flagged], blame[flagged])
+        return {"outlier_columns": cells[0], "outlier_expected": cells[1]}
 
-    def score(picture: Array) -> float:
-        oddness = found.oddness(picture)
-        if folder:
-            pictures.write_heat_map(next(paths), picture, oddness, limit)
-        return score_of(oddness)
-
-    def judged(rows: Any) -> Any:
-        totals = np.array(list(map(score, found.pictures_in(rows))))
-        flagged, scores = totals > limit, _rounded(totals, limit)
-        flags.extend(flagged)
-        if not writes_table(job.out):
-            return np.column_stack([scores, flagged])
-        return writing.named_columns(outlier_score=scores, outlier=flagged.astype(int))
-
-    (content.annotate if writes_table(job.out) else content.results)(found, job.out, judged)
-    say(f"Flagged {sum(flags):,} of {count:,} pictures, scoring over {limit:.3g}.")
-    say(f"Wrote {job.out}{f' and {folder}' * bool(folder)}.")
+    return blame.sum(1), reasons
 
 
 def _rounded(scores: Array, threshold: float) -> Array:

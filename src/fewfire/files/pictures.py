@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +13,17 @@ from fewfire import images
 from fewfire.data import levels
 from fewfire.data.pictures import with_bands
 from fewfire.errors import FewfireError
+from fewfire.files.content import Content
 from fewfire.io import formats
 from fewfire.io.atomic import PathLike, require_writable
 from fewfire.io.matrices import Array
 from fewfire.io.pictures import stacks
 from fewfire.io.pictures.files import read_pages, require_holds, write_pages, write_picture
+from fewfire.io.pictures.pages import Pages
 from fewfire.log import briefly, say
 from fewfire.model import file
 from fewfire.model.denoiser import Restorer, described
-from fewfire.model.inspector import spread
+from fewfire.model.inspector import Inspector, score_of, spread
 from fewfire.model.model import Model
 from fewfire.settings import ImageDenoiserSettings
 from fewfire.training import denoiser
@@ -40,18 +43,18 @@ def denoise_alone(
     s: ImageDenoiserSettings, data: PathLike, out: Path, save: PathLike | None
 ) -> None:
     """Learn from the noisy pictures themselves, and restore them."""
-    targets = _targets(data, out)
-    for source, target in list(targets.items())[:1]:
-        require_holds(target, read_pages(source))
-    model = trained_denoiser(s, list(targets))
+    targets, read = _targets(data, out), lru_cache(1)(read_pages)
+    sources = list(targets)
+    require_holds(targets[sources[0]], read(sources[0]))
+    model = denoiser.fit(s, len(sources), lambda number: read(sources[number]))
     if save:
         file.save(model, save)
         say(f"Wrote {save}.")
-    _restore(model, targets, out)
+    _restore(model, targets, out, read)
 
 
 def denoise(model: Model, data: PathLike, out: Path) -> None:
-    _restore(model, _targets(data, out), out)
+    _restore(model, _targets(data, out), out, read_pages)
 
 
 def _targets(data: PathLike, out: Path) -> dict[Path, Path]:
@@ -74,7 +77,9 @@ def _mirrored(found: list[Path], out: Path) -> list[Path]:
     return targets
 
 
-def _restore(model: Model, targets: dict[Path, Path], out: Path) -> None:
+def _restore(
+    model: Model, targets: dict[Path, Path], out: Path, read: Callable[[Path], list[Pages]]
+) -> None:
     def announced(names: Iterator[str], pages: Array) -> Callable[[Array], Array]:
         if isinstance(restore := images.denoiser(model, pages), Restorer):
             low, high = (briefly(float(f"{end:.4g}")) for end in restore.extent)
@@ -82,7 +87,7 @@ def _restore(model: Model, targets: dict[Path, Path], out: Path) -> None:
         return restore
 
     for source, target in targets.items():
-        require_holds(target, content := read_pages(source))
+        require_holds(target, content := read(source))
         n_parts = sum(len(pages.bands) for pages in content)
         names = (f"{source}{f', part {number + 1}' * (n_parts > 1)}" for number in range(n_parts))
         restored = [pages.mapped(partial(announced, names)) for pages in content]
@@ -97,7 +102,23 @@ def with_noise_level(model: Model, noise_level: float | str) -> Model:
     return model.with_settings(replace(model.settings, noise_level=noise_level))
 
 
-def map_paths(
+def scorer(
+    model: Inspector, content: Content, data: PathLike, folder: PathLike | None
+) -> Callable[[Any], Array]:
+    """Return the function that scores each batch of the pictures, and writes any heat maps."""
+    count, pages = content.rows.shape[0], list(content.pages)
+    paths = iter(_map_paths(pages, count, data, Path(folder)) if folder else ())
+
+    def score(picture: Array) -> float:
+        oddness = model.oddness(picture)
+        if folder:
+            _write_heat_map(next(paths), picture, oddness, -model.threshold)
+        return score_of(oddness)
+
+    return lambda rows: np.array(list(map(score, model.pictures_in(rows))))
+
+
+def _map_paths(
     pages: list[tuple[Path, int]], count: int, data: PathLike, folder: Path
 ) -> list[Path]:
     """Return where each picture's heat map goes. An array's pictures are numbered from 0."""
@@ -112,7 +133,7 @@ def map_paths(
     ]
 
 
-def write_heat_map(path: Path, picture: Array, oddness: Array, limit: float) -> None:
+def _write_heat_map(path: Path, picture: Array, oddness: Array, limit: float) -> None:
     """Tint a grey copy: yellow where it begins to be odder than ``limit``, and red at thrice."""
     grey = np.nan_to_num(
         with_bands(picture, 1) if picture.shape[2] in (1, 3, 4) else picture[..., :1]

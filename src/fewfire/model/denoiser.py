@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 from torch.nn.functional import conv2d
 
 from fewfire.data import levels
@@ -19,10 +19,9 @@ from fewfire.machine import hardware
 from fewfire.model.model import Model
 from fewfire.network.network import Network
 from fewfire.network.sparse.code import dense
-from fewfire.network.unet import CELL, REACH, detail, opponents, random_unet
+from fewfire.network.unet import CELL, REACH, detail, opponents
 from fewfire.settings import ImageDenoiserSettings
 from fewfire.solvers.progress import progress_bar
-from fewfire.spec import Spec
 
 #: The longest side of a tile. Longer ones would overlap less, and leave the cache.
 TILE = 640
@@ -40,10 +39,6 @@ class Denoiser(Model):
     """
 
     rests_on_code, takes_any_size = False, True
-
-    @classmethod
-    def random_network(cls, spec: Spec, generator: Generator) -> Network:
-        return random_unet(spec.like, generator)
 
     @property
     def grains(self) -> list[Grain]:

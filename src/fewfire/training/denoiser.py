@@ -16,6 +16,7 @@ from fewfire.data import levels
 from fewfire.data.crops import CropDataset, Crops
 from fewfire.data.grain import Grain
 from fewfire.data.layout import Layout
+from fewfire.data.pictures import thinned
 from fewfire.data.scaling import Scaling
 from fewfire.data.schema import Schema
 from fewfire.io.atomic import PathLike
@@ -54,7 +55,7 @@ def fit(
     """Learn from ``count`` pictures or files, each of which is ``opened`` by its number."""
     settings.check(s)
     material, noises = list[Array](), list[list[Grain]]()
-    chosen = np.sort(np.random.default_rng(0).permutation(count)[:MOST_PICTURES]).tolist()
+    chosen = list(thinned(range(count), MOST_PICTURES))
     content = (part for number in chosen for part in opened(number))
     for pages in (part.values[..., band] for part in content for band in part.bands):
         grains = _added(s, pages) if s.clean else grains_of(pages, s.noise_level)

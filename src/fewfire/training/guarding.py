@@ -27,6 +27,8 @@ FEWEST_ROWS = 50
 #: If the held-out loss is this many times the training loss, a denoiser's weights are decayed as a
 #: normal prior on them would have it: by DECAY times a row's loss, over the number of rows.
 OVERFIT, DECAY = 1.15, 0.4
+#: A trial waits two epochs for a gain, and then for no more multiplications than this.
+IDLE_WORK = 3e10
 #: A rate at which steps leave the weights as they are.
 RESTING_RATE = 1e-12
 
@@ -66,7 +68,8 @@ def train_guarded(
         model = run(spec)
         is_behind = has_rival and _is_behind(model, principal(linear, rows), _thinned(rows))
         return as_pca() if is_behind else model
-    watched = replace(spec, early_stopping=True, stopping_tol=1e-4)
+    patience = min(spec.patience, 2 + int(IDLE_WORK / (n_rows * spec.row_work)))
+    watched = replace(spec, early_stopping=True, stopping_tol=1e-4, patience=patience)
     trial = run(watched, checkpoint and checkpoint.part("trial"))
     seen, unseen = map(rows.subset, held_out(n_rows, trial.spec.seed))
     if has_rival and _is_behind(trial, principal(linear, seen), unseen):

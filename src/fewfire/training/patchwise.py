@@ -57,7 +57,7 @@ def features(
     schema, everything = Schema.infer(X, AutoencoderSettings(scale=None)), as_array(every_row())
     pictures = pictures_of(everything.reshape(len(everything), *shape))
     if not is_asked:
-        if pictures[0].shape[2] not in (1, 3) or not np.isfinite(everything).all():
+        if pictures[0].shape[2] not in (1, 3, 4) or not np.isfinite(everything).all():
             return None
         given = PatchSettings(
             hidden=HIDDEN, size=min(6, min(pictures[0].shape[:2]) // 2), pools=POOLS

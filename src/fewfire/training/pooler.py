@@ -14,6 +14,7 @@ from fewfire.data.layout import Layout
 from fewfire.data.pictures import as_one, patches_of, pictures_of, thinned, with_bands
 from fewfire.data.scaling import Scaling
 from fewfire.data.schema import Schema
+from fewfire.data.whitening import whitening
 from fewfire.errors import FewfireError
 from fewfire.io.atomic import PathLike
 from fewfire.io.matrices import Array, as_tensor
@@ -29,8 +30,6 @@ from fewfire.training.train import Keep
 
 #: The default number of filters, the patches for each, and the most pictures to take them from.
 HIDDEN, PATCHES_A_UNIT, MOST_PICTURES = 400, 150, 2000
-#: Whitening adds this share of the mean variance to each axis's. Less gives filters of fine noise.
-RIDGE = 0.6
 #: A dictionary's filter responds from this many deviations of the whitened values on.
 THRESHOLD = 0.5
 #: For other encoders, a whitened patch's total variance: at which the usual penalties give edges.
@@ -52,7 +51,7 @@ def fit(s: PatchSettings, X: Any, checkpoint: PathLike | None = None, keep: Keep
     seed = 0 if s.random_state is None else draw_seed(s.random_state)
     patches, shape = _sampled(X, s.size, int(np.ravel(given.hidden)[0]), seed)
     rows = normalised(as_tensor(patches).flatten(1))
-    mean, matrix = whitening(rows, RIDGE)
+    mean, matrix = rows.mean(0), torch.mm(*whitening(rows - rows.mean(0)))
     white = (rows - mean) @ matrix
     variance = white.shape[1] if given.sparsity in settings.SELECTIONS else VARIANCE
     spread = math.sqrt(float(white.square().sum(1).mean()) / variance) or 1.0
@@ -71,14 +70,6 @@ def fit(s: PatchSettings, X: Any, checkpoint: PathLike | None = None, keep: Keep
 
     inputs = (white / spread).view(patches.shape).numpy()
     return whole(encoder.fit(given, inputs, checkpoint, lambda part: keep(whole(part))))
-
-
-def whitening(rows: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
-    """Return the mean, and the symmetric matrix that evens out all but the faintest axes."""
-    centred = rows - rows.mean(0)
-    variances, axes = torch.linalg.eigh((centred.T @ centred).double() / len(rows))
-    gains = (variances.relu() + ridge * variances.mean() + 1e-30).rsqrt()
-    return rows.mean(0), (axes * gains @ axes.T).to(rows)
 
 
 def _sampled(X: Any, size: int, n_units: int, seed: int) -> tuple[Array, tuple[int, ...]]:

@@ -66,7 +66,9 @@ def train(
             assert isinstance(source, Rows)
             source, unseen = _split(source, spec.seed)
             n_rows = ranks.count(len(source))
-            stopping = Stopping(10, spec.stopping_tol or 0, lambda: solver.loss_on(unseen))
+            stopping = Stopping(
+                spec.patience, spec.stopping_tol or 0, lambda: solver.loss_on(unseen)
+            )
         elif spec.stopping_tol is not None:
             stopping = Stopping(5, spec.stopping_tol)
         solver = SOLVERS[spec.solver](objective, source, n_rows, spec)
