@@ -42,14 +42,14 @@ def sparse_job(data, job, peers, seeds):
     results.show("objective")
 
 
-def fewest_epochs(make, X, measure, goal, seeds, results):
+def fewest_epochs(make, X, measure, goal, seeds, results, Y=None):
     """Add the shortest fit whose median quality reaches ``goal``, and the default one."""
 
     def runs(epochs):
         models = [make(max_iter=epochs, random_state=seed) for seed in seeds]
-        return [(seconds(model.fit, X), measure(model)) for model in models], models[-1]
+        return [(seconds(model.fit, X, Y), measure(model)) for model in models], models[-1]
 
-    make(max_iter=1).fit(X[:50_000])
+    make(max_iter=1).fit(X[:50_000], Y if Y is None else Y[:50_000])
     for epochs in range(1, 11):
         found, model = runs(epochs)
         if np.median(found, 0)[1] <= goal:

@@ -16,6 +16,7 @@ from commands import commands, startup
 from corners import fits, inference, table
 from imputing import gaps, imputing
 from labelling import labels
+from language import nested, transcoder
 from pictures import features, from_clean, photographs
 from scale import memory, ranks, shards
 from timing import main
@@ -54,6 +55,8 @@ if __name__ == "__main__":
         photographs,
         from_clean,
         features,
+        nested,
+        transcoder,
         memory,
         shards,
         ranks,

@@ -15,27 +15,30 @@ EPOCHS, BATCH, RATE = 3, 1024, 2e-3
 class SaeLens:
     """SAELens's own trainer, with autocast and a decaying rate."""
 
-    def __init__(self, rows, width, k, steps, batch=BATCH, compiled=False):
-        from sae_lens import TopKTrainingSAE, TopKTrainingSAEConfig
+    def __init__(self, rows, width, k, steps, batch=BATCH, compiled=False, rate=RATE):
         from sae_lens.config import SAETrainerConfig
         from sae_lens.training.sae_trainer import SAETrainer
 
         device = str(rows.device)
-        config = TopKTrainingSAEConfig(d_in=rows.shape[1], d_sae=width, k=k, device=device)
-        self.sae = TopKTrainingSAE(config)
+        self.sae = self.network(d_in=rows.shape[1], d_sae=width, k=k, device=device)
         self.sae.b_dec.data = rows.mean(0)
         if compiled:
             self.sae.training_forward_pass = torch.compile(self.sae.training_forward_pass)
         settings = SAETrainerConfig(
             total_training_samples=steps * batch,
             train_batch_size_samples=batch,
-            lr=RATE,
-            lr_end=RATE / 10,
+            lr=rate,
+            lr_end=rate / 10,
             lr_decay_steps=steps // 2,
             autocast=has_bfloat16(device),
             device=device,
         )
         self.trainer = SAETrainer(settings, self.sae, iter(()))
+
+    def network(self, **shape):
+        from sae_lens import TopKTrainingSAE, TopKTrainingSAEConfig
+
+        return TopKTrainingSAE(TopKTrainingSAEConfig(**shape))
 
     def step(self, batch):
         self.trainer.step(batch)
@@ -51,13 +54,13 @@ class SaeLens:
 class Sparsify:
     """sparsify's coder under its trainer's step, which itself accepts only a language model."""
 
-    def __init__(self, rows, width, k, steps, batch=BATCH):
+    def __init__(self, rows, width, k, steps, batch=BATCH, rate=RATE, **more):
         from sparsify import SparseCoder, SparseCoderConfig
 
-        config = SparseCoderConfig(num_latents=width, k=k)
+        config = SparseCoderConfig(num_latents=width, k=k, **more)
         self.sae = SparseCoder(rows.shape[1], config, rows.device)
         self.sae.b_dec.data = rows.mean(0)
-        self.optimizer = torch.optim.Adam(self.sae.parameters(), RATE, fused=True)
+        self.optimizer = torch.optim.Adam(self.sae.parameters(), rate, fused=True)
         self.schedule = torch.optim.lr_scheduler.LambdaLR(
             self.optimizer, lambda step: min(1, 2 * (steps - step) / steps)
         )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fewfire.errors import FewfireError, FewfireWarning
 
 if TYPE_CHECKING:
-    from fewfire import files, images, plot, report, ufldl
+    from fewfire import files, images, lm, plot, report, ufldl
     from fewfire.estimators.autoencoder import (
         Autoencoder,
         DenoisingAutoencoder,
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fewfire.estimators.imputer import AutoencoderImputer
     from fewfire.estimators.pictures import ImageDenoiser, PatchFeatures
     from fewfire.estimators.stacked import StackedAutoencoder
+    from fewfire.estimators.transcoder import Transcoder
     from fewfire.interchange import export
     from fewfire.io.reading import read
 
@@ -35,9 +36,11 @@ __all__ = [
     "PatchFeatures",
     "SparseAutoencoder",
     "StackedAutoencoder",
+    "Transcoder",
     "export",
     "files",
     "images",
+    "lm",
     "load",
     "plot",
     "read",
@@ -56,6 +59,7 @@ _HOMES = {
     "AutoencoderImputer": "estimators.imputer",
     "ImageDenoiser": "estimators.pictures",
     "PatchFeatures": "estimators.pictures",
+    "Transcoder": "estimators.transcoder",
     "export": "interchange",
     "load": "estimators.base",
     "read": "io.reading",

@@ -4,7 +4,13 @@ from numbers import Integral
 
 from fewfire import settings
 from fewfire.errors import FewfireError
-from fewfire.settings import SELECTIONS, TARGETED, AutoencoderSettings, unless_auto
+from fewfire.settings import (
+    SELECTIONS,
+    TARGETED,
+    AutoencoderSettings,
+    TranscoderSettings,
+    unless_auto,
+)
 
 
 def activation(s: AutoencoderSettings) -> str:
@@ -39,6 +45,17 @@ def check(s: AutoencoderSettings) -> None:
             "k counts the code's units",
         ),
         (
+            s.nested is not None and not is_shallow,
+            ("nested", "hidden"),
+            "it needs one hidden layer",
+        ),
+        (
+            not isinstance(s.hidden, str)
+            and max(settings.listed(s.nested), default=0) > settings.listed(s.hidden)[-1],
+            ("nested", "hidden"),
+            "a prefix cannot be longer than the code",
+        ),
+        (
             s.solver == "lbfgs" and s.noise is not None,
             ("solver", "noise"),
             "L-BFGS needs an objective without randomness; use 'soap'",
@@ -60,6 +77,14 @@ def check(s: AutoencoderSettings) -> None:
             raise FewfireError(f"{first} cannot be used with {second}: {reason}.")
 
 
+def as_dictionary(s: TranscoderSettings) -> AutoencoderSettings:
+    """Return the settings of the dictionary whose code and training a transcoder shares."""
+    settings.check(s)
+    own = AutoencoderSettings(**{n: it for n, it in settings.parameters(s).items() if n != "skip"})
+    check(own)
+    return own
+
+
 def check_pooling(s: AutoencoderSettings) -> None:
     check(s)
     if len(settings.listed(s.hidden)) > 1 or activation(s) not in ("sigmoid", "relu"):
@@ -72,5 +97,7 @@ def check_pooling(s: AutoencoderSettings) -> None:
 
 
 def check_imputing(s: AutoencoderSettings) -> None:
-    if s.sparsity or s.tied or s.solver == "lbfgs":
-        raise FewfireError("The imputer cannot be used with sparsity, tied or solver='lbfgs'.")
+    if s.sparsity or s.tied or s.nested is not None or s.solver == "lbfgs":
+        raise FewfireError(
+            "The imputer cannot be used with sparsity, nested, tied or solver='lbfgs'."
+        )

@@ -1,5 +1,8 @@
 """The errors that fewfire raises on purpose. The command line prints them without a traceback."""
 
+from importlib import import_module
+from typing import Any
+
 
 class FewfireError(ValueError):
     """Data, a file or a parameter is unusable; the message names the cause."""
@@ -18,6 +21,14 @@ class PeerLostError(RuntimeError):
 
 
 OUT_OF_MEMORY = "The job ran out of memory. Use fewer rows at a time, or a smaller model."
+
+
+def extra(module: str, name: str) -> Any:
+    """Return a package that only the extra of this name installs."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError:
+        raise FewfireError(f"This needs {module}: pip install 'fewfire[{name}]'") from None
 
 
 def is_out_of_memory(error: BaseException) -> bool:

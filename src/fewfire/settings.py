@@ -114,6 +114,12 @@ class AutoencoderSettings(TableSettings):
     k: int | str = setting(
         "auto", AUTO | COUNT, "Active units a row, for topk, batch_topk and jumprelu."
     )
+    nested: int | Sequence[int] | None = setting(
+        None,
+        NONE | rules.WIDTHS,
+        "Matryoshka: the first so many units of the code must also reconstruct alone, for each of "
+        "these counts.",
+    )
     noise: str | None = setting(
         None,
         one_of(None, *NOISES),
@@ -311,12 +317,30 @@ class PatchSettings(RunSettings):
     )
 
 
+@dataclass(eq=False, repr=False)
+class TranscoderSettings(RunSettings):
+    kind = "Transcoder"
+
+    hidden: int | str = setting("auto", AUTO | COUNT, "The code's width.", kw_only=False)
+    k: int | str = setting("auto", AUTO | COUNT, "Active units a row.", kw_only=False)
+    skip: bool = setting(
+        True, SWITCH, "Add a linear map of the input to the output.", kw_only=False
+    )
+    sparsity: str = setting(
+        "topk", one_of(*SELECTIONS), "The rule that keeps k units: topk, batch_topk or jumprelu."
+    )
+    max_iter: int | str = setting("auto", AUTO | COUNT, "Epochs.")
+    batch_size: int | str = _with_default("batch_size", "auto")
+    learning_rate: float | str = _with_default("learning_rate", "auto")
+    precision: str = _with_default("precision", "auto")
+
+
 KINDS = {
     settings.kind: settings
     for settings in (
         *(AutoencoderSettings, SparseSettings, DenoisingSettings, StackSettings),
         *(ClassifierSettings, DetectorSettings, ImputerSettings, ImageDenoiserSettings),
-        PatchSettings,
+        *(PatchSettings, TranscoderSettings),
     )
 }
 

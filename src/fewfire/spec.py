@@ -1,5 +1,6 @@
 """A run with every "auto" decided, and the choices of shape that the scaling also depends on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -10,10 +11,13 @@ from fewfire.conflicts import activation
 from fewfire.machine.hardware import CPU
 from fewfire.network.network import Network
 from fewfire.network.sparse.selection import SELECTIONS
-from fewfire.settings import AutoencoderSettings, RunSettings, unless_auto
+from fewfire.settings import AutoencoderSettings, RunSettings, listed, unless_auto
 
 #: Below this rate the weights stand still, so nothing that they would have to follow may move.
 NEGLIGIBLE_RATE = 1e-6
+
+#: Is given each point of a run's history, and ends the fit if it returns True.
+Callback = Callable[[dict[str, float]], bool | None]
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Spec:
     sparsity_target: float = 0.1
     sparsity_weight: float = 0.0
     k: int = 0
+    #: The prefixes that are shorter than the code.
+    nested: tuple[int, ...] = ()
     noise: str | None = None
     noise_level: float = 0.0
     dropout: float = 0.0
@@ -62,6 +68,7 @@ class Spec:
     seed: int = 0
     verbose: bool | str = False
     title: str = "Training"
+    callback: Callback | None = None
 
     def for_network(self, network: Network) -> "Spec":
         widths = network.layers[0].widths[0], *(layer.widths[1] for layer in network.layers)
@@ -87,6 +94,8 @@ class Spec:
 def hidden(s: AutoencoderSettings, width: int, n_rows: int = 0) -> tuple[int, ...]:
     if not isinstance(s.hidden, str):
         return tuple(int(size) for size in np.atleast_1d(s.hidden))
+    if s.nested is not None:
+        return (max(hidden(replace(s, nested=None), width, n_rows)[-1], 2 * max(listed(s.nested))),)
     if s.sparsity in SELECTIONS:
         # With more units than this for each row, they would only be copies of the rows.
         most = min(8 * width, 16_384, n_rows // 4 if n_rows else 16_384)

@@ -21,7 +21,9 @@ Data = Annotated[
         "table's parts."
     ),
 ]
-ModelFile = Annotated[Path, Argument(help="A model file.")]
+ModelFile = Annotated[
+    Path, Argument(help="A model file, another tool's folder, or hf://owner/name/folder.")
+]
 Output = Annotated[
     Path, Option("--out", "-o", help="The file to write; its extension picks the format.")
 ]
@@ -59,6 +61,31 @@ def demo(
 
 @app.command()
 @with_flags
+def collect(
+    model: Annotated[str, Argument(help="A Hugging Face language model's name or folder.")],
+    text: Annotated[Path, Argument(help="A text file, or a folder or glob of them.")],
+    out: Annotated[Path, Option("--out", "-o", help="The new folder of shards.")],
+    layer: Annotated[int, Option(min=0, help="The block, from 0.")],
+    reading: Annotated[Given, Flags(settings.ReadOptions, ("encoding",))],
+    running: Annotated[Given, Flags(settings.RunSettings, ("device", "verbose"))],
+    site: Annotated[
+        str,
+        Option(
+            help="residual: the block's output. mlp: its MLP's input and output, for a transcoder. "
+            "Or mlp_out, attention_out or heads."
+        ),
+    ] = "residual",
+    context: Annotated[int, Option(min=2, help="The longest passage, in tokens.")] = 128,
+    n_tokens: Annotated[int | None, Option(min=1, help="Stop after this many tokens.")] = None,
+) -> None:
+    """Write a language model's activations on a text, with their tokens."""
+    ff.files.collect(
+        model, text, out, layer, site, context=context, n_tokens=n_tokens, **reading, **running
+    )
+
+
+@app.command()
+@with_flags
 def train(
     data: Data,
     out: Annotated[Path, Option("--out", "-o", help="The model file to write.")],
@@ -66,7 +93,14 @@ def train(
     classifier: Annotated[
         Given, Flags(settings.ClassifierSettings, ("fine_tune", "dropout", "unlabeled"))
     ],
+    transcoder: Annotated[Given, Flags(settings.TranscoderSettings, ("skip",))],
     reading: Reading,
+    targets: Annotated[
+        Path | None,
+        Option(
+            help="Train a transcoder to predict these rows. For an MLP's shards, name them again."
+        ),
+    ] = None,
     clean: Annotated[
         bool, Option("--clean", help="Train a denoiser of pictures on these clean ones.")
     ] = False,
@@ -94,9 +128,11 @@ def train(
         Path | None, Option(help="Save the run to this folder at intervals, and resume from it.")
     ] = None,
 ) -> None:
-    """Train an autoencoder, a stack, a classifier, patch features or a picture denoiser."""
+    """Train an autoencoder, a stack, a classifier, a transcoder or a model of pictures."""
     flags = network | classifier | reading | ({"clean": True} if clean else {}) | {"pools": pools}
-    ff.files.train(data, out, stack, labels, patch, patches, checkpoint, **flags)
+    ff.files.train(
+        data, out, stack, labels, patch, patches, checkpoint, targets=targets, **transcoder, **flags
+    )
 
 
 @app.command()
@@ -132,7 +168,7 @@ def denoise(
 @app.command()
 @with_flags
 def predict(model: ModelFile, data: Data, out: Output, running: Running, reading: Reading) -> None:
-    """Write a classifier's label and its probability for each row."""
+    """Write a classifier's label and its probability for each row, or a transcoder's rows."""
     ff.files.predict(model, data, out, **running, **reading)
 
 
@@ -188,9 +224,12 @@ def report(
             help="Show this with each example: columns of the table, or a file with a line a row."
         ),
     ] = None,
+    targets: Annotated[
+        Path | None, Option(help="A transcoder's, unless the shards hold them.")
+    ] = None,
 ) -> None:
     """Write one HTML page on a model's quality and its units."""
-    ff.files.report(model, data, out, text, **running, **reading)
+    ff.files.report(model, data, out, text, targets, **running, **reading)
 
 
 @app.command()
@@ -198,9 +237,13 @@ def export(
     model: ModelFile,
     to: Annotated[str, Option(help="saelens, sparsify, onnx or mat.")],
     out: Annotated[Path, Option("--out", "-o", help="The file or folder to write.")],
+    model_name: Annotated[str | None, Option(help="For SAELens: the language model.")] = None,
+    hook_name: Annotated[
+        str | None, Option(help="For SAELens: such as blocks.3.hook_resid_post.")
+    ] = None,
 ) -> None:
     """Write a model in another tool's format."""
-    ff.files.export(model, out, to)
+    ff.files.export(model, out, to, model_name=model_name, hook_name=hook_name)
 
 
 @app.command()

@@ -45,7 +45,7 @@ _ADVICE = {
     "AnnData": "Pass its matrix, adata.X.",
     "LazyFrame": "Pass its collect().",
     "Dataset": "Pass its rows as an array or a table, or its batches to fit_stream.",
-    **dict.fromkeys(("DataLoader", "generator"), "Pass it to fit_stream."),
+    **dict.fromkeys(("DataLoader", "generator", "Activations"), "Pass it to fit_stream."),
     **dict.fromkeys(("str", "PosixPath", "WindowsPath"), "For a file, pass fewfire.read(path)."),
 }
 
@@ -88,6 +88,10 @@ def _checked(X: Any, may_hold_text: bool) -> Data:
         raise FewfireError(f"{error}{advice}") from None
 
 
+def full_shape(X: Data) -> tuple[int, ...]:
+    return (X.shape[0], *X.example_shape) if isinstance(X, OnDisk) else tuple(X.shape)
+
+
 def as_array(rows: Data) -> Array:
     """Return rows of numbers in memory, with the shape that they have."""
     rows = Layout(rows.shape[1:]).matrix(rows) if isinstance(rows, Tabular) else rows
@@ -120,6 +124,10 @@ class Layout:
     #: Whether the columns' names are the table's own, and not just positions.
     has_names: bool = False
     default_missing: bool = True
+    #: Whether there may be several axes before a row's own, as in batch × sequence × width.
+    by_token: bool = field(default=False, kw_only=True)
+    #: The language model and the place in it that the rows come from, in SAELens's terms.
+    origin: dict[str, Any] = field(default_factory=dict, kw_only=True)
 
     @property
     def n_features(self) -> int:
@@ -160,7 +168,9 @@ class Layout:
 
     def facts(self) -> dict[str, str]:
         """Return what was guessed about the columns, in words."""
-        return {}
+        names = [self.origin.get(it) for it in ("hook_name", "hook_name_out")]
+        place = filter(None, [self.origin.get("model_name"), " to ".join(filter(None, names))])
+        return {"Activations": ", ".join(map(str, place))} if any(names) else {}
 
     def intake(self, X: Any) -> Data:
         return intake(X, may_hold_text=not self.is_plain)
@@ -177,8 +187,20 @@ class Layout:
         """Return rows × numbers, with NaN for a gap."""
         if isinstance(X, Tabular):
             return self.tabular.matrix(X)
-        self.require_width(X)
+        self.require_width(X := self.by_row(X))
         return X if len(X.shape) == 2 else X.reshape(len(X), self.n_features)
+
+    def by_row(self, X: Data) -> Data:
+        """Return sequences of tokens as one row a token, and other data as it is."""
+        if len(self.leading(X)) == 1:
+            return X
+        return X.flattened(*self.shape) if isinstance(X, OnDisk) else X.reshape(-1, *self.shape)
+
+    def leading(self, X: Data) -> tuple[int, ...]:
+        """Return the axes of ``X`` along which its rows lie."""
+        shape = full_shape(X)
+        ends = (n for n in range(1, len(shape)) if math.prod(shape[n:]) == self.n_features)
+        return shape[: next(ends, 1) if self.by_token else 1]
 
     def like(self, X: Data, matrix: Array, gaps: Array | None = None) -> Any:
         """Return a matrix's rows in the form of ``X``, changing only any ``gaps``."""

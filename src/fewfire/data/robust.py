@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from fewfire.io.matrices import Array
 
@@ -16,6 +18,8 @@ N_WIDENINGS = 3
 HEAVY = 8
 #: The rare values of a column that hardly varies are put no farther out than this many spreads.
 RARE_REACH = 16
+#: Where columns share a unit, a row is huge if it is this many times as long as a usual one.
+OUTSIZE = 4
 
 
 class Shape(NamedTuple):
@@ -119,3 +123,10 @@ def moments(values: Array) -> tuple[Array, Array, Array, Array]:
     units = centred / (deviation + (deviation == 0))
     squares = units * units
     return mean, deviation, (squares * units).sum(0) / counts, (squares * squares).sum(0) / counts
+
+
+def ordinary(rows: Tensor) -> Tensor:
+    """Return the rows without the few that are far longer than the rest."""
+    centre = rows[:: len(rows) // 64 + 1].nanmedian(0).values
+    lengths = torch.linalg.vector_norm((rows - centre).nan_to_num_(0), dim=1)
+    return rows[lengths <= OUTSIZE * (float(lengths.quantile(0.75)) or torch.inf)]

@@ -182,18 +182,18 @@ class Stream:
             yield from window.batches(size, -(-len(window) // size), seed + index, 0)
 
 
-def gathered(chunks: Iterable[Tensor]) -> Iterator[Tensor]:
-    """Join chunks of any size into windows."""
-    held: list[Tensor] = []
+def gathered(chunks: Iterable[list[Tensor]]) -> Iterator[list[Tensor]]:
+    """Join chunks of any size into windows. Each is rows, and then any targets."""
+    held: list[list[Tensor]] = []
     n_values = 0
     for chunk in chunks:
-        held.append(chunk.clone())  # A producer may reuse its buffer for the next chunk.
-        n_values += chunk.numel()
+        held.append([it.clone() for it in chunk])  # A producer may reuse its buffer for the next.
+        n_values += chunk[0].numel()
         if n_values >= WINDOW_VALUES:
-            window, held, n_values = torch.cat(held), [], 0
+            window, held, n_values = list(map(torch.cat, zip(*held, strict=True))), [], 0
             yield window
     if held:
-        yield torch.cat(held)
+        yield list(map(torch.cat, zip(*held, strict=True)))
 
 
 Source = Rows | Stream

@@ -1,5 +1,6 @@
 """From the user's units to the network's and back: scaling for numbers, one-hots for categories."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewfire.data.robust import warped
+from fewfire.data.robust import OUTSIZE, warped
 from fewfire.io.matrices import Array, as_tensor
 from fewfire.network.formula import split
 
@@ -158,11 +159,22 @@ class Scaling:
         return np.stack([low - 1e-4 * (low - (floor - self.offset) / self.spread < 1e-6), high])
 
     def tamer(self, like: Tensor) -> Callable[[Tensor], Tensor]:
-        """Return the function that makes gaps of the wild cells in scaled rows."""
+        """Return the function that makes gaps of scaled rows' wild cells, or shrinks huge rows."""
+        if self.method == "global":
+            return lambda rows: rows * self.shrinkage(rows)
         if not self.has_wild:
             return lambda rows: rows
         low, high = as_tensor(self.fences).to(like)
         return lambda rows: rows.masked_fill((rows < low) | (rows > high), torch.nan)
+
+    def shrinkage(self, rows: Tensor) -> Tensor:
+        """Return a column of the factors by which scaled rows are to be learnt.
+
+        A sparse code follows its row's length, so a shrunk row still teaches its direction.
+        """
+        rows = rows.nan_to_num(0) if self.has_gaps else rows
+        longest = OUTSIZE * math.sqrt(max(self.variance, self.width))
+        return (longest / torch.linalg.vector_norm(rows, dim=1, keepdim=True)).clamp_(max=1)
 
     def cell_errors(self, residuals: Tensor) -> Tensor:
         """Return each column's squared error, halved for a category; overwrites ``residuals``."""

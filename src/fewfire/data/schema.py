@@ -9,18 +9,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewfire.data.layout import Layout, intake
+from fewfire.data.layout import Layout, full_shape, intake, is_table
 from fewfire.data.moments import Moments, has_gaps
+from fewfire.data.robust import ordinary
 from fewfire.data.rows import Rows, Stream, own_rows
 from fewfire.data.scaling import Scaling, one_hot
 from fewfire.data.units import infer_scaling
-from fewfire.io.matrices import Array, Matrix, OnDisk, Tabular, as_tensor, is_on_disk
+from fewfire.errors import FewfireError
+from fewfire.io.matrices import Array, Matrix, OnDisk, Tabular, as_tensor, is_on_disk, type_name
+from fewfire.machine.hardware import CPU
 from fewfire.machine.ranks import Ranks
 from fewfire.network.feeds import Examples, fill_gaps
 from fewfire.settings import AutoencoderSettings
+from fewfire.spec import is_dictionary
 
 #: The sample that shows the columns' shapes. More would find rarer tails, and take longer.
 SAMPLE_ROWS, SAMPLE_VALUES = 20_000, 500_000
+#: Squares up to this side are patches, though whitening may have left them as rough as tokens.
+LARGEST_PATCH = 20
 
 
 @dataclass
@@ -31,6 +37,8 @@ class Schema:
     classes: Array | None = None
     #: The statistics so far, while the scaling rests on so few rows that more may revise it.
     provisional: Moments | None = None
+    #: What a transcoder predicts.
+    targets: "Schema | None" = None
 
     @classmethod
     def infer(cls, X: Any, settings: AutoencoderSettings, **hints: Any) -> "Schema":
@@ -65,7 +73,7 @@ class Schema:
 
     @property
     def n_targets(self) -> int:
-        return self.scaling.width if self.classes is None else len(self.classes)
+        return (self.targets or self).scaling.width if self.classes is None else len(self.classes)
 
 
 def infer_layout(X: Any, settings: AutoencoderSettings) -> Layout:
@@ -73,13 +81,46 @@ def infer_layout(X: Any, settings: AutoencoderSettings) -> Layout:
     is_overridden = any(labels is not None for labels in overrides)
     X = intake(X, is_overridden)
     if not (is_overridden or isinstance(X, Tabular)):
-        return Layout(tuple(X.example_shape if isinstance(X, OnDisk) else X.shape[1:]))
+        shape, origin = full_shape(X)[1:], X.origin if isinstance(X, OnDisk) else {}
+        is_wide = is_dictionary(settings, shape[-1])
+        by_token = is_wide and (len(shape) == 1 or _are_sequences(X))
+        return Layout(shape[-1:] if by_token else shape, by_token=by_token, origin=origin)
     from fewfire.data.kinds import infer_columns
 
     columns = infer_columns(X, settings)
     learnt = [(column.kind, column.levels) for column in columns.columns]
     Ranks.join().require_agreement(str(learnt), "kinds of column or categories")
     return columns
+
+
+def _are_sequences(X: Any) -> bool:
+    """Whether the last of three axes is a token's vector, and not a line of a picture or patch."""
+    shape = full_shape(X)[1:]
+    if (
+        len(shape) != 2
+        or shape[0] == shape[1] <= LARGEST_PATCH
+        or "float" not in type_name(X.dtype)
+    ):
+        return False
+    rows = Rows([X], range(X.shape[0]), CPU).sample(max(2, 2**18 // math.prod(shape))).inputs
+    lines = rows.cpu().double().view(-1, shape[1]).nan_to_num(0, 0, 0)
+    lines = ordinary(lines) - ordinary(lines).mean(0)
+    near, far = (lines.roll(shift, 1).sub_(lines).abs().mean() for shift in (1, shape[1] // 2))
+    return bool(near > 0.9 * far)
+
+
+def targets_for(X: Any, Y: Any, n_rows: int, layout: Layout | None = None) -> Matrix:
+    """Return a transcoder's targets as a matrix, with a row for each of the inputs' ``n_rows``."""
+    Y = X.beside("targets") if Y is None and isinstance(X, OnDisk) else Y
+    if Y is None:
+        raise FewfireError("A transcoder requires y to be passed, but the target y is None.")
+    Y = intake(Y if is_table(Y) or is_on_disk(Y) or np.ndim(Y) != 1 else np.asarray(Y)[:, None])
+    shape = full_shape(Y)
+    ends = [n for n in range(1, len(shape)) if math.prod(shape[:n]) == n_rows]
+    if not ends:
+        raise FewfireError(f"X has {n_rows:,} rows, but the targets have the shape {shape}.")
+    matrix = Layout((math.prod(shape[ends[0] :]),), by_token=True).matrix(Y)
+    return layout.matrix(matrix) if layout else matrix
 
 
 def measure(matrix: Matrix) -> Moments:
@@ -111,11 +152,14 @@ class Dataset:
 
     schema: Schema
     matrix: Matrix
-    labels: Array | None = None
+    #: Places in the schema's ``classes``, or the rows that its ``targets`` describe.
+    labels: Any = None
 
     @property
     def matrices(self) -> list[Matrix]:
-        return [self.matrix] if self.labels is None else [self.matrix, self.labels[:, None]]
+        if self.labels is None:
+            return [self.matrix]
+        return [self.matrix, self.labels if len(self.labels.shape) > 1 else self.labels[:, None]]
 
     def count(self) -> int | None:
         """Return the number of rows in all processes, if it is known."""
@@ -139,6 +183,8 @@ class Dataset:
     def _preparation(self, like: Tensor) -> Callable[..., Examples]:
         scaling, n_classes = self.schema.scaling, self.schema.n_targets
         encode, tame = scaling.encoder(like), scaling.tamer(like)
+        if self.schema.targets:
+            return _pairing(scaling, self.schema.targets.scaling, like)
 
         def prepare(rows: Tensor, labels: Tensor | None = None) -> Examples:
             inputs = tame(encode(rows))
@@ -148,15 +194,20 @@ class Dataset:
         return prepare
 
 
-@dataclass
+def _pairing(first: Scaling, second: Scaling, like: Tensor) -> Callable[..., Examples]:
+    """A huge row shrinks with its partner, or the map between them would be lost."""
+    encoders = first.encoder(like), second.encoder(like)
+
+    def prepare(*parts: Tensor) -> Examples:
+        inputs, targets = (encode(it) for encode, it in zip(encoders, parts, strict=True))
+        factors = torch.minimum(first.shrinkage(inputs), second.shrinkage(targets))
+        return Examples(inputs * factors, targets * factors)
+
+    return prepare
+
+
 class Prepared(Dataset):
     """Rows that are already as the network sees them; ``labels`` are their targets."""
-
-    labels: Any = None
-
-    @property
-    def matrices(self) -> list[Matrix]:
-        return [self.matrix] if self.labels is None else [self.matrix, self.labels]
 
     def _preparation(self, like: Tensor) -> Callable[..., Examples]:
         return lambda *parts: Examples(parts[0].to(like), parts[-1].to(like))
@@ -166,7 +217,7 @@ class Prepared(Dataset):
 class StreamedDataset(Dataset):
     """Rows that arrive a window at a time; ``matrix`` is the first, and ``windows()`` a pass."""
 
-    windows: Callable[[], Iterator[Tensor]]
+    windows: Callable[[], Iterator[list[Tensor]]]
     n_rows: int | None
 
     def count(self) -> int | None:
@@ -177,22 +228,21 @@ class StreamedDataset(Dataset):
         return False
 
     def source(self, like: Tensor) -> Stream:
-        scaling = self.schema.scaling
-        encode, tame = scaling.encoder(like), scaling.tamer(like)
-        mean = torch.from_numpy(scaling.mean).to(like)
+        scaling, prepare = self.schema.scaling, self._preparation(like)
+        mean = as_tensor(scaling.mean)[None]
+        usual = scaling.decoder(mean, is_output=False)(mean)
 
         def one_pass() -> Iterator[Rows]:
-            for window in self.windows():
+            for window, *targets in self.windows():
+                if any(map(has_gaps, targets)):
+                    raise FewfireError("The targets contain NaN. Leave those rows out.")
                 # An objective that makes no allowance for gaps must not meet one.
-                fill = mean if has_gaps(window) and not scaling.has_gaps else None
+                if has_gaps(window) and not scaling.has_gaps:
+                    window = fill_gaps(window, usual.to(window))
                 if np.isfinite(scaling.floor).any():
                     is_lower = window[:, : scaling.n_numbers].cpu() < as_tensor(scaling.floor)
                     scaling.floor[is_lower.any(0).numpy()] = -np.inf
-
-                def prepare(rows: Tensor, fill: Tensor | None = fill) -> Examples:
-                    inputs = tame(fill_gaps(encode(rows), fill))
-                    return Examples(inputs, inputs)
-
-                yield Rows([window.to(like.device)], range(len(window)), like.device, prepare)
+                parts = [part.to(like.device) for part in (window, *targets)]
+                yield Rows(parts, range(len(window)), like.device, prepare)
 
         return Stream(one_pass)

@@ -10,7 +10,7 @@ from fewfire.data.layout import Layout
 from fewfire.data.moments import Moments
 from fewfire.data.scaling import Scaling
 from fewfire.errors import FewfireError
-from fewfire.io.matrices import Array
+from fewfire.io.matrices import Array, as_tensor
 from fewfire.settings import TARGETED, AutoencoderSettings
 from fewfire.spec import is_dictionary
 
@@ -18,9 +18,6 @@ from fewfire.spec import is_dictionary
 FEWEST_PIXELS = 16
 #: A column whose extremes are within this many deviations has no cell worth a closer look.
 PLAIN_REACH = 3.5
-#: Where columns share a unit, a cell is wild if it is as long as this many rows. The massive
-#: activations of language models reach about 30, and are to be learnt.
-LONGEST_CELL = 50
 #: A sample shows a column's tails if it has this many of the cells that are not at the median.
 TELLING_CELLS = 30
 
@@ -185,11 +182,11 @@ def _within(m: Moments, sample: Array, low: Array | float, high: Array | float) 
 
 
 def _by_row(m: Moments, sample: Array) -> Moments:
-    """Return the moments without any cell that is longer than many whole rows."""
-    some = np.nan_to_num(sample[:: len(sample) // 128 + 1])
-    centre = np.median(some, 0)
-    reach = LONGEST_CELL * (np.quantile(np.linalg.norm(some - centre, axis=1), 0.9) or np.inf)
-    return _within(m, sample, centre - reach, centre + reach)
+    """Return the moments of the ordinary rows, if a few huge ones have much of the variance."""
+    mean, deviation = robust.moments(robust.ordinary(as_tensor(sample)).numpy())[:2]
+    if not 0 < (deviation**2).sum() < 0.8 * m.variance.sum():
+        return m
+    return replace(m, mean=mean, squares=m.count * deviation**2)
 
 
 def _by_column(m: Moments, sample: Array, most_skew: float) -> tuple[Array, Array, Moments, Array]:

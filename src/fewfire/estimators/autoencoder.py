@@ -9,6 +9,8 @@ from fewfire import settings
 from fewfire.estimators.base import fitted
 from fewfire.estimators.reconstructing import Reconstructing
 from fewfire.io.atomic import PathLike
+from fewfire.solvers.history import onward
+from fewfire.spec import Callback
 from fewfire.training import continuing, encoder, stream
 
 
@@ -35,7 +37,8 @@ class Autoencoder(settings.AutoencoderSettings, Reconstructing):
     scaling_ : Scaling
         The network sees ``(X - scaling_.offset) / scaling_.spread``.
     history_ : dict of lists
-        The objective and its terms at each iteration or epoch.
+        About a hundred points of the run: the step, the objective and its terms, and the active and
+        dead units.
     n_iter_, solver_, hidden_, activation_, output_, k_, scale_, weight_decay_, ...
         What was used, wherever the parameter may be "auto".
 
@@ -56,13 +59,21 @@ class Autoencoder(settings.AutoencoderSettings, Reconstructing):
     sparsity_weight_, scale_ = fitted("spec.sparsity_weight"), fitted("schema.scaling.method")
     hidden_ = property(lambda self: list(self.as_model().spec.hidden))
 
-    def fit(self, X: Any, y: Any = None, *, checkpoint: PathLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        checkpoint: PathLike | None = None,
+        callback: Callback | None = None,
+    ) -> Self:
         """Train on the rows of ``X``; NaN marks a missing cell, and ``y`` is ignored.
 
         With ``checkpoint``, a folder, the run is saved there at intervals, and the same call
-        carries on from it.
+        carries on from it. ``callback`` is given each point of the history as a dict; if it returns
+        True, the fit ends with the model so far.
         """
-        return self._fit(lambda s, keep: encoder.fit(s, X, checkpoint, keep))
+        return self._fit(lambda s, keep: encoder.fit(s, X, checkpoint, keep, onward(callback)))
 
     @available_if(_trains_by_minibatch)
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -74,14 +85,18 @@ class Autoencoder(settings.AutoencoderSettings, Reconstructing):
         start = self._model_for(X) if self.__sklearn_is_fitted__() else None
         return self._fit(lambda s, keep: continuing.partial_fit(s, start, X, keep))
 
-    def fit_stream(self, batches: Iterable[Any], n_rows: int | None = None) -> Self:
+    def fit_stream(
+        self, batches: Iterable[Any], n_rows: int | None = None, *, callback: Callback | None = None
+    ) -> Self:
         """Train on an iterable of arrays or tensors, such as a DataLoader or a generator.
 
         Of a tuple or list of tensors the first is used. Given ``n_rows``, the rows in one pass,
         the learning rate decays towards the end. ``max_iter`` above 1 needs an iterable that can
         be gone through again.
         """
-        return self._fit(lambda s, keep: stream.fit_stream(s, batches, n_rows, keep))
+        return self._fit(
+            lambda s, keep: stream.fit_stream(s, batches, n_rows, keep, onward(callback))
+        )
 
 
 @settings.documented

@@ -23,6 +23,7 @@ from fewfire.io.atomic import PathLike
 from fewfire.io.matrices import Array
 from fewfire.model import file
 from fewfire.model.model import Model, TopExamples
+from fewfire.solvers.loop import Stopped
 from fewfire.training.train import Keep
 
 
@@ -105,6 +106,8 @@ class Estimator(settings.RunSettings, BaseEstimator):
         so_far: deque[Model] = deque(maxlen=1)
         try:
             self.model_ = fit(settings_of(self), so_far.append)
+        except Stopped:
+            self.model_ = so_far[0]
         except (KeyboardInterrupt, SystemExit):
             if so_far:
                 self.model_ = so_far[0]
@@ -131,6 +134,8 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def components_(self) -> Array:
         """The first layer's filters, units × inputs, in scaled units."""
         return self.coefs_[0].T
+
+    origin_ = fitted("schema.layout.origin", "The language model and hook that it is of, if known.")
 
     @property
     def thresholds_(self) -> Array | None:
@@ -178,5 +183,8 @@ def estimator_of(value: Any) -> Any:
 
 
 def load(path: PathLike) -> Any:
-    """Open a model file, or a folder saved by SAELens or sparsify. No code from it is ever run."""
+    """Open a model file, or a dictionary of SAELens, sparsify or Gemma Scope.
+
+    ``hf://owner/name/folder`` fetches one from Hugging Face. No code from it is ever run.
+    """
     return estimator_of(read_model(path))

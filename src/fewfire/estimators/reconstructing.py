@@ -4,14 +4,18 @@ from typing import Any
 
 from torch import nn
 
-from fewfire.estimators.base import Encoder
+from fewfire.estimators.base import Encoder, fitted
 from fewfire.interchange.modules import to_torch
 from fewfire.io.matrices import Array
-from fewfire.model.reconstructor import Metrics
+from fewfire.model.metrics import Metrics
 from fewfire.training.resolve import randomness
 
 
 class Reconstructing(Encoder):
+    directions_ = fitted(
+        "directions", "Units × inputs: what one unit of each code value adds, in the user's units."
+    )
+
     def inverse_transform(self, codes: Any) -> Any:
         """Return the rows that codes stand for, in the user's units."""
         return self.as_model().decode(codes)

@@ -8,6 +8,8 @@ from fewfire.estimators.base import parts
 from fewfire.estimators.reconstructing import Reconstructing
 from fewfire.io.atomic import PathLike
 from fewfire.rules import COUNT
+from fewfire.solvers.history import onward
+from fewfire.spec import Callback
 from fewfire.training import encoder
 
 
@@ -55,6 +57,13 @@ class StackedAutoencoder(settings.StackSettings, _AtAnyDepth, Reconstructing):
 
     layers_ = property(parts)
 
-    def fit(self, X: Any, y: Any = None, *, checkpoint: PathLike | None = None) -> Self:
-        """Train on the rows of ``X``. ``checkpoint`` is a folder to save to and resume from."""
-        return self._fit(lambda s, keep: encoder.fit(s, X, checkpoint, keep))
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        checkpoint: PathLike | None = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Train on the rows of ``X``. ``checkpoint`` and ``callback`` are as for `Autoencoder`."""
+        return self._fit(lambda s, keep: encoder.fit(s, X, checkpoint, keep, onward(callback)))

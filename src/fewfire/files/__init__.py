@@ -4,6 +4,7 @@ Keyword arguments are the command's flags. What a command prints goes to the log
 """
 
 from fewfire.files.commands import (
+    collect,
     denoise,
     encode,
     export,
@@ -16,6 +17,7 @@ from fewfire.files.commands import (
 )
 
 __all__ = [
+    "collect",
     "denoise",
     "encode",
     "export",

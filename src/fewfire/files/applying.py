@@ -20,13 +20,14 @@ from fewfire.model.classifier import Classifier
 from fewfire.model.denoiser import Denoiser
 from fewfire.model.pooler import Pooler
 from fewfire.model.reconstructor import Reconstructor
+from fewfire.model.transcoder import Transcoder
 from fewfire.settings import ReadOptions
 
 
 def encode(
     model: PathLike, data: PathLike, out: PathLike, options: ReadOptions, flags: Flags
 ) -> None:
-    encoder = open_model(model, (Reconstructor, Classifier, Pooler), "encode", flags)
+    encoder = open_model(model, (Reconstructor, Classifier, Pooler, Transcoder), "encode", flags)
     content, width = open_content(data, options, encoder), encoder.n_units
     if writes_table(out):
         content.annotate(
@@ -69,8 +70,14 @@ def predict(
     model: PathLike, data: PathLike, out: PathLike, options: ReadOptions, flags: Flags
 ) -> None:
     purpose = "predict labels; fewfire train --labels makes one that can"
-    classifier = open_model(model, Classifier, purpose, flags)
-    content, classes = open_content(data, options, classifier), classifier.classes
+    classifier = open_model(model, (Classifier, Transcoder), purpose, flags)
+    content = open_content(data, options, classifier)
+    if isinstance(classifier, Transcoder):
+        content.results(classifier, out, classifier.predict, classifier.schema.n_targets)
+        say(f"Wrote {out}.")
+        return
+    assert isinstance(classifier, Classifier)
+    classes = classifier.classes
     classes = np.array(classes.tolist()) if classes.dtype == object else classes
 
     def predicted(rows: Any) -> Any:
@@ -91,13 +98,16 @@ def report(
     options: ReadOptions,
     flags: Flags,
     text: str | None,
+    targets: PathLike | None,
 ) -> None:
     from fewfire.report import write as write_page
 
-    purpose = "be reported on; that is for autoencoders and stacks"
-    subject = open_model(model, Reconstructor, purpose, flags)
+    purpose = "be reported on; that is for autoencoders, stacks and transcoders"
+    subject = open_model(model, (Reconstructor, Transcoder), purpose, flags)
     content, rows = open_content(data, options, subject).whole(subject)
-    write_page(subject, rows, out, _texts(text, content, options.encoding) if text else None)
+    texts = _texts(text, content, options.encoding) if text else None
+    wanted = open_content(targets, options).sample()[0] if targets else None
+    write_page(subject, rows, out, texts, y=wanted)
     say(f"Wrote {out}.")
 
 
@@ -115,8 +125,8 @@ def _texts(source: str, content: Any, encoding: str | None) -> list[str]:
     return [" · ".join(text_of(cell) or "" for cell in row) for row in rows]
 
 
-def export(model: PathLike, out: PathLike, to: str) -> None:
+def export(model: PathLike, out: PathLike, to: str, **names: str | None) -> None:
     for name in dictionaries.FILES.get(to, ()):
         require_distinct(Path(out, name), model)
-    interchange.export(interchange.read_model(model), out, to)
+    interchange.export(interchange.read_model(model), out, to, **names)
     say(f"Wrote {out}.")

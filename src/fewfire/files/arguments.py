@@ -9,14 +9,14 @@ from fewfire import settings
 from fewfire.conflicts import check, check_pooling
 from fewfire.errors import FewfireError
 from fewfire.io.atomic import PathLike, require_writable
-from fewfire.io.formats import PICTURES, files_at, require_format, suffix_of
+from fewfire.io.formats import PICTURES, files_at, is_on_hub, require_format, suffix_of
 from fewfire.settings import (
     AutoencoderSettings,
     ClassifierSettings,
-    ImageDenoiserSettings,
     PatchSettings,
     ReadOptions,
     RunSettings,
+    Settings,
     StackSettings,
     listed,
 )
@@ -39,7 +39,7 @@ def read_options(flags: Flags) -> ReadOptions:
 
 
 def require_distinct(output: PathLike, *inputs: PathLike | None) -> None:
-    for given in filter(None, inputs):
+    for given in (it for it in inputs if it and not is_on_hub(it)):
         files = [Path(given), *files_at(given)]
         is_inside = Path(os.path.realpath(output)).is_relative_to(os.path.realpath(given))
         if is_inside and Path(given).is_dir() and suffix_of(output) in map(suffix_of, files[1:]):
@@ -100,9 +100,10 @@ def pooling_settings(
     return ClassifierSettings(features, **tuning, **running) if classifies else features
 
 
-def denoiser_settings(flags: Flags, occasion: str) -> ImageDenoiserSettings:
+def only(kind: type[Settings], flags: Flags, occasion: str) -> Settings:
+    """Return the settings of a kind, which must have all of the flags."""
     flags = dict(flags)
-    own = ImageDenoiserSettings(**take(flags, ImageDenoiserSettings))
+    own = kind(**take(flags, kind))
     for name in flags:
         raise FewfireError(f"--{name.replace('_', '-')} cannot be used with {occasion}.")
     settings.check(own)

@@ -8,7 +8,7 @@ from fewfire.errors import FewfireError
 from fewfire.files.arguments import (
     Cleaning,
     Flags,
-    denoiser_settings,
+    only,
     pooling_settings,
     read_options,
     require_distinct,
@@ -19,16 +19,41 @@ from fewfire.files.arguments import (
     training_settings,
 )
 from fewfire.io.atomic import PathLike, require_writable
-from fewfire.io.formats import PICTURES, WRITTEN, files_at, require_format
+from fewfire.io.formats import (
+    PICTURES,
+    WRITTEN,
+    files_at,
+    is_on_hub,
+    require_format,
+    require_no_shards,
+)
 from fewfire.log import aligned, leads, say
 from fewfire.rules import COUNT
 from fewfire.settings import (
     EXPORTS,
     ClassifierSettings,
     DetectorSettings,
+    ImageDenoiserSettings,
     ImputerSettings,
     ReadOptions,
+    TranscoderSettings,
 )
+from fewfire.sites import origin_of
+
+
+def collect(
+    model: PathLike, text: PathLike, out: PathLike, layer: int, site: str = "residual", **flags: Any
+) -> None:
+    """Write shards of a language model's activations on a text, with their tokens."""
+    origin_of(layer, site)
+    files_at(text)
+    require_no_shards(Path(out))
+    from fewfire.lm import Activations
+
+    verbose = flags.pop("verbose", "auto")
+    source = Activations(model, text, layer, site, **flags)
+    source.save(out, verbose)
+    say(f"Collected {source.n_rows:,} tokens at {source.origin['hook_name']}. Wrote {out}.")
 
 
 def train(
@@ -41,23 +66,31 @@ def train(
     checkpoint: PathLike | None = None,
     **flags: Any,
 ) -> None:
-    """Train on a file and save the model. ``labels`` names a column or a file."""
+    """Train on a file and save the model. ``labels`` names a column or a file.
+
+    With ``targets``, a file or shards, train a transcoder.
+    """
     options = read_options(flags)
     tuning = take(flags, ClassifierSettings, "fine_tune", "dropout", "unlabeled")
+    targets, transcoding = flags.pop("targets", None), take(flags, TranscoderSettings, "skip")
     pools, is_denoiser = flags.pop("pools", None), flags.get("clean", False)
 
+    others = {"stack": stack, "labels": labels, "patch": patch, "pools": pools}
+    others = {name: it for name, it in others.items() if it} | tuning | transcoding
+
     def settings_of(flags: Flags) -> Any:
+        if targets:
+            return only(TranscoderSettings, flags | others, "--targets")
+        if transcoding:
+            raise FewfireError("--skip and --no-skip are for --targets.")
         if is_denoiser:
-            others = {"stack": stack, "labels": labels, "patch": patch, "pools": pools}
-            return denoiser_settings(
-                flags | tuning | {n: it for n, it in others.items() if it}, "--clean"
-            )
+            return only(ImageDenoiserSettings, flags | others, "--clean")
         if pools:
             return pooling_settings(flags, tuning, patch, pools, stack, labels is not None)
         return training_settings(flags, tuning, stack, labels is not None)
 
     settings_of(flags)
-    require_distinct(out, data, labels if labels and Path(labels).is_file() else None)
+    require_distinct(out, data, labels if labels and Path(labels).is_file() else None, targets)
     if leads():
         require_writable(out)
     if patch and labels and not pools:
@@ -69,7 +102,9 @@ def train(
     from fewfire.files import training
 
     size = None if pools else patch
-    training.train(data, out, options, flags, settings_of, labels, size, patches, checkpoint)
+    training.train(
+        data, out, options, flags, settings_of, labels, size, patches, checkpoint, targets
+    )
 
 
 def _applied(
@@ -108,7 +143,7 @@ def denoise(
     """
     has_pictures = any(file.suffix.lower() in PICTURES for file in files_at(data))
     if model is None:
-        settings = denoiser_settings(flags, "pictures that are denoised without a model")
+        settings = only(ImageDenoiserSettings, flags, "pictures that are denoised without a model")
         require_pictures(data, "Without a model, denoise")
         require_distinct(out, data)
         require_savable(save, data, out)
@@ -117,7 +152,7 @@ def denoise(
         pictures.denoise_alone(settings, data, Path(out), save)
         return
     noise_level = (
-        denoiser_settings({"noise_level": flags.pop("noise_level")}, "").noise_level
+        only(ImageDenoiserSettings, {"noise_level": flags.pop("noise_level")}, "").noise_level
         if "noise_level" in flags
         else None
     )
@@ -137,14 +172,19 @@ def predict(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> Non
 
 
 def report(
-    model: PathLike, data: PathLike, out: PathLike, text: str | None = None, **flags: Any
+    model: PathLike,
+    data: PathLike,
+    out: PathLike,
+    text: str | None = None,
+    targets: PathLike | None = None,
+    **flags: Any,
 ) -> None:
     """Write the HTML report. ``text`` names columns to show, or a file with a line for each row."""
-    require_distinct(out, text if text and Path(text).is_file() else None)
+    require_distinct(out, text if text and Path(text).is_file() else None, targets)
     options = _applied(model, data, out, flags, (".html", ".htm"))
     from fewfire.files import applying
 
-    applying.report(model, data, out, options, flags, text)
+    applying.report(model, data, out, options, flags, text, targets)
 
 
 def outliers(
@@ -188,21 +228,22 @@ def impute(
     cleaning.impute(job, draws, seed)
 
 
-def export(model: PathLike, out: PathLike, to: str) -> None:
-    """Write a saved model in another tool's format."""
+def export(model: PathLike, out: PathLike, to: str, **names: str | None) -> None:
+    """Write a saved model in another tool's format. ``names`` are as for `fewfire.export`."""
     if to not in EXPORTS:
         raise FewfireError(f"to must be one of {list(EXPORTS)}, not {to!r}.")
     require_distinct(out, model)
     from fewfire.files import applying
 
-    applying.export(model, out, to)
+    applying.export(model, out, to, **names)
 
 
 def info(model: PathLike) -> None:
     """Describe a saved model."""
     from fewfire.io import archive
 
-    tree = {} if Path(model).is_dir() else archive.read(model, "model", as_torch=False)[1]
+    is_foreign = is_on_hub(model) or Path(model).is_dir() or Path(model).suffix == ".npz"
+    tree = {} if is_foreign else archive.read(model, "model", as_torch=False)[1]
     if "summary" in tree:
         say(*aligned(tree["summary"]))
         return

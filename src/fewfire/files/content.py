@@ -18,7 +18,6 @@ from fewfire.io.atomic import PathLike
 from fewfire.io.formats import files_at, suffix_of
 from fewfire.io.matrices import Array
 from fewfire.io.pictures import stacks
-from fewfire.io.shards import SUFFIXES
 from fewfire.machine.ranks import Ranks
 from fewfire.model.model import Model
 from fewfire.settings import ReadOptions, listed
@@ -45,7 +44,9 @@ class Content:
         self, path: PathLike, options: ReadOptions, model: Model | None, any_size: AnySize = None
     ) -> None:
         self.rows: Any
-        if stacks.pictures_at(path) and not any(it.suffix in SUFFIXES for it in files_at(path)):
+        if stacks.pictures_at(path) and not any(
+            it.suffix in formats.SHARDS for it in files_at(path)
+        ):
             self.rows, self.pages = _read_pictures(path, model, any_size)
         else:
             self.rows = reading.open_content(path, options)

@@ -1,5 +1,6 @@
 """Training an autoencoder, a stack or a classifier on a file."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -27,13 +28,14 @@ from fewfire.settings import (
     ReadOptions,
     listed,
 )
-from fewfire.training import classifier, pooler
+from fewfire.training import classifier, pooler, transcoder
 from fewfire.training import encoder as encoders
 
 FITS: dict[str, Any] = {
     "AutoencoderClassifier": classifier.fit,
     "ImageDenoiser": trained_denoiser,
     "PatchFeatures": pooler.fit,
+    "Transcoder": transcoder.fit,
 }
 
 
@@ -47,10 +49,14 @@ def train(
     patch: int | None,
     patches: int,
     checkpoint: PathLike | None,
+    targets: PathLike | None,
 ) -> None:
     kind = settings_of(flags).kind
     if patch:
         arguments: tuple[Any, ...] = (_patches(data, options, patch, patches, flags),)
+    elif targets:
+        rows, wanted = (open_content(it, options).sample()[0] for it in (data, targets))
+        arguments = rows, None if Path(data).resolve() == Path(targets).resolve() else wanted
     elif kind == "ImageDenoiser":
         stacks.warn_of_others(data)
         arguments = (np.array(stacks.pictures_at(data)),)
@@ -73,10 +79,11 @@ def train(
     file.save(model, out)
     say(*aligned(facts(model)))
     unit = "pictures" if model.takes_any_size else "rows"
-    say(
-        f"Trained on {sum(part.shape[0] for part in arguments[::2]):,} {unit} in {seconds:.1f} s. "
-        f"Wrote {out}."
+    layout = model.schema.layout
+    count = sum(
+        math.prod(layout.leading(it)) if layout.by_token else it.shape[0] for it in arguments[::2]
     )
+    say(f"Trained on {count:,} {unit} in {seconds:.1f} s. Wrote {out}.")
 
 
 class _Pictures:

@@ -1,46 +1,30 @@
-"""SAELens's and sparsify's folders: ``f((x − b_dec) W_enc + b_enc) W_dec + b_dec``."""
+"""Writing SAELens's and sparsify's folders: ``f((x − b_dec) W_enc + b_enc) W_dec + b_dec``."""
 
 import json
+import warnings
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
-import torch
 from torch import Tensor
 
-from fewfire.data.layout import Layout
-from fewfire.data.moments import Moments
-from fewfire.data.scaling import Scaling
-from fewfire.data.schema import Schema
-from fewfire.errors import FewfireError
+from fewfire.errors import FewfireError, FewfireWarning
 from fewfire.io.atomic import replacing
 from fewfire.io.matrices import as_tensor
 from fewfire.model.model import Model
 from fewfire.model.reconstructor import Reconstructor
-from fewfire.network.layers import layer_of
-from fewfire.network.network import Network
-from fewfire.settings import SparseSettings
-from fewfire.spec import Spec
+from fewfire.model.transcoder import Transcoder
 
 SAELENS_WEIGHTS, SPARSIFY_WEIGHTS, CONFIG = "sae_weights.safetensors", "sae.safetensors", "cfg.json"
 FILES = {"saelens": (CONFIG, SAELENS_WEIGHTS), "sparsify": (CONFIG, SPARSIFY_WEIGHTS)}
 
-#: Configuration that fewfire cannot express, with the only values that it can.
-_PLAIN = {
-    "architecture": ("standard", "topk", "jumprelu"),
-    "activation": ("topk",),
-    "activation_fn_str": ("relu", "topk"),
-    "normalize_activations": ("none", None, False),
-    "reshape_activations": ("none",),
-    "finetuning_scaling_factor": (False,),
-    "skip_connection": (False,),
-    "transcode": (False,),
-}
-
 
 def write_saelens(model: Model, folder: Path) -> None:
+    if isinstance(model, Transcoder):
+        raise FewfireError("A transcoder is exported to sparsify or ONNX, not to SAELens.")
+    # An autoencoder of an MLP's input writes where it reads.
+    origin = {n: it for n, it in model.schema.layout.origin.items() if n != "hook_name_out"}
     encoder, tensors = _in_user_units(model, "SAELens", ("relu", "topk", "batch_topk", "jumprelu"))
     architecture = {"relu": "standard", "topk": "topk"}.get(encoder["activation"], "jumprelu")
     tensors |= {"W_enc": encoder["weight"], "b_enc": encoder["bias"]}
@@ -52,14 +36,22 @@ def write_saelens(model: Model, folder: Path) -> None:
         "device": "cpu",
         "apply_b_dec_to_input": True,
         "normalize_activations": "none",
+        "reshape_activations": "hook_z" if "hook_z" in str(origin.get("hook_name")) else "none",
         # Without a version, SAELens takes the folder for its old format.
-        "metadata": {"sae_lens_version": "6.0.0"},
+        "metadata": {"sae_lens_version": "6.0.0", **origin},
     }
     if architecture == "topk":
         config["k"] = encoder["k"]
     elif architecture == "jumprelu":
         tensors["threshold"] = encoder["thresholds"]
     _write(folder, SAELENS_WEIGHTS, tensors, config)
+    if not origin.get("hook_name"):
+        warnings.warn(
+            "SAELens will skip this dictionary in a language model, since it has no hook_name. "
+            "If it is of activations, export it with hook_name and model_name.",
+            FewfireWarning,
+            stacklevel=3,
+        )
 
 
 def write_sparsify(model: Model, folder: Path) -> None:
@@ -67,6 +59,8 @@ def write_sparsify(model: Model, folder: Path) -> None:
     tensors |= {"encoder.weight": encoder["weight"].T, "encoder.bias": encoder["bias"]}
     config = {"activation": "topk", "d_in": model.schema.width, "num_latents": model.n_units}
     config |= {"k": encoder["k"], "normalize_decoder": False}
+    config |= {"transcode": isinstance(model, Transcoder), "skip_connection": "W_skip" in tensors}
+    config |= {"metadata": origin} if (origin := model.schema.layout.origin) else {}
     _write(folder, SPARSIFY_WEIGHTS, tensors, config)
 
 
@@ -75,7 +69,7 @@ def _in_user_units(
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Fold the scaling into both layers. The codes stay the same; the decoder's norms change."""
     model.require_numbers(tool)
-    if not isinstance(model, Reconstructor) or len(model.network.layers) != 2:
+    if not isinstance(model, Reconstructor | Transcoder) or len(model.network.layers) != 2:
         raise FewfireError(f"{tool} holds only autoencoders with one hidden layer.")
     (encoder, decoder), scaling = model.network.layers, model.schema.scaling
     if encoder.activation.name not in codes or model.spec.output != "linear":
@@ -88,11 +82,33 @@ def _in_user_units(
             f"{tool} cannot hold the warp of skewed columns. Train with scale='standard'."
         )
     offset, spread = as_tensor(scaling.offset), as_tensor(scaling.spread)
+    if isinstance(model, Transcoder):
+        return _transcoding(model, offset, spread)
     encoder, decoder = (
         encoder.after(decoder.bias.double(), 1 / spread),
         decoder.before(offset, spread),
     )
     return encoder.fields(), {"W_dec": decoder.weight, "b_dec": decoder.bias}
+
+
+def _transcoding(
+    model: Transcoder, offset: Tensor, spread: Tensor
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Such an encoder does not subtract ``b_dec``."""
+    (encoder, decoder), skip, scaling = (
+        model.network.layers,
+        model.network.bypass,
+        model.scaling_of_targets,
+    )
+    if scaling.width != len(offset):
+        raise FewfireError("sparsify holds only transcoders with as many outputs as inputs.")
+    inputs, outputs = (-offset / spread, 1 / spread), as_tensor(scaling.spread)
+    decoder = decoder.before(as_tensor(scaling.offset), outputs)
+    tensors = {"W_dec": decoder.weight, "b_dec": decoder.bias}
+    if skip:
+        skip = skip.after(*inputs).before(0 * outputs, outputs)
+        tensors |= {"W_skip": skip.weight.T, "b_dec": decoder.bias + skip.bias}
+    return encoder.after(*inputs).fields(), tensors
 
 
 def _write(folder: Path, name: str, tensors: dict[str, Tensor], config: dict[str, Any]) -> None:
@@ -101,59 +117,3 @@ def _write(folder: Path, name: str, tensors: dict[str, Tensor], config: dict[str
     with ExitStack() as both:
         both.enter_context(replacing(folder / CONFIG)).write_text(json.dumps(config, indent=2))
         both.enter_context(replacing(folder / name)).write_bytes(safetensors.torch.save(contiguous))
-
-
-def read(folder: Path) -> Model:
-    found = [
-        folder / name for name in (SAELENS_WEIGHTS, SPARSIFY_WEIGHTS) if (folder / name).exists()
-    ]
-    if not found or not (folder / CONFIG).exists():
-        raise FewfireError(
-            f"{folder} is a folder, but not one of SAELens or sparsify, which hold {CONFIG} and "
-            f"{SAELENS_WEIGHTS} or {SPARSIFY_WEIGHTS}."
-        )
-    try:
-        config = json.loads((folder / CONFIG).read_bytes())
-        for name, allowed in _PLAIN.items():
-            if name in config and config[name] not in allowed:
-                raise FewfireError(f"{folder} uses {name}={config[name]!r}, which fewfire lacks.")
-        weights = max(found, key=lambda path: path.stat().st_mtime)
-        tensors = {k: v.float().clone() for k, v in safetensors.torch.load_file(weights).items()}
-        return _assembled(config, tensors)
-    except FewfireError:
-        raise
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise FewfireError(f"{folder} is damaged or incomplete: {error!r}.") from None
-
-
-def _assembled(config: dict[str, Any], tensors: dict[str, Tensor]) -> Model:
-    is_sparsify = "encoder.weight" in tensors
-    coef = tensors["encoder.weight"].T if is_sparsify else tensors["W_enc"]
-    bias, atoms, centre = (
-        tensors["encoder.bias" if is_sparsify else "b_enc"],
-        tensors["W_dec"],
-        tensors["b_dec"],
-    )
-    if coef.shape != atoms.shape[::-1] or (*centre.shape, *bias.shape) != coef.shape:
-        raise ValueError("the weights' shapes do not agree")
-    if config.get("apply_b_dec_to_input", True) is False:
-        bias = bias + centre @ coef
-    if config.get("rescale_acts_by_decoder_norm"):
-        norms = atoms.norm(dim=1)
-        coef, bias, atoms = coef * norms, bias * norms, atoms / norms[:, None]
-    k = config.get("k") or config.get("activation_fn_kwargs", {}).get("k") or 0
-    settings = SparseSettings(hidden=len(bias), sparsity="l1", k=k or "auto", output="linear")
-    if config.get("architecture") == "jumprelu":
-        thresholds = (
-            tensors["threshold"] if "threshold" in tensors else tensors["log_threshold"].exp()
-        )
-        encoder = layer_of(coef, bias, "jumprelu", k or min(32, len(bias)), thresholds.clip(0))
-    else:
-        encoder = layer_of(coef, bias, *(("topk", k, 0 * bias) if k else ("relu",)))
-    settings.sparsity = encoder.activation.name if encoder.k else "l1"
-    encoder = encoder.after(-centre.double(), torch.ones_like(centre))
-    network = Network([encoder, layer_of(atoms, centre, "linear")], depth=1)
-    spec = Spec(settings, (), (), "relu", sparsity=settings.sparsity).for_network(network)
-    zero, scaling = np.zeros(len(centre)), Scaling.identity(centre.double().numpy())
-    unseen = Moments(zero, zero, zero, zero + np.inf, zero - np.inf, zero, zero)
-    return Reconstructor(Schema(Layout((len(centre),)), scaling, None, unseen), spec, network)

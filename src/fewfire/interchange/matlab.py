@@ -5,13 +5,20 @@ from pathlib import Path
 import numpy as np
 import scipy.io
 
+from fewfire.errors import FewfireError
 from fewfire.io.atomic import replacing
+from fewfire.io.formats import require_under_2_gb
 from fewfire.model.model import Model
 
 
 def write_mat(model: Model, path: Path) -> None:
     """Layer i computes ``activations{i}(Wi * x + bi)`` on the column that `Scaling` describes."""
     model.require_dense("A .mat file")
+    if model.schema.targets:
+        raise FewfireError("A transcoder is exported to sparsify or ONNX, not as .mat.")
+    require_under_2_gb(
+        "A matrix in a .mat file", 8 * max(it.numel() for it in model.network.matrices)
+    )
     layout, scaling = model.schema.layout, model.schema.scaling
     layers = [layer.fields() for layer in model.network.layers]
     notes = {"activations": [*(layer["activation"] for layer in layers[:-1]), model.spec.output]}

@@ -15,6 +15,7 @@ from fewfire.io.atomic import PathLike, require_writable
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
 TIFFS = (".tif", ".tiff")
 PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", *TIFFS)
+SHARDS = (".npy", ".safetensors")
 WRITTEN_TEXTS = (".csv", ".tsv")
 WRITTEN_TABLES = (*WRITTEN_TEXTS, ".parquet", ".xlsx")
 WRITTEN = (".npy", ".npz", ".mat", *WRITTEN_TABLES)
@@ -25,6 +26,11 @@ def suffix_of(path: PathLike) -> str:
     name = Path(Path(path).name.lower())
     inner = Path(name.stem).suffix
     return inner if name.suffix == ".gz" and inner in TEXT_SUFFIXES else name.suffix
+
+
+def is_on_hub(path: PathLike) -> bool:
+    """Only such an address goes to the network. As a `Path`, it has lost a slash."""
+    return os.fspath(path).startswith(("hf:/", "hf:\\"))
 
 
 def is_table_file(path: Path) -> bool:
@@ -70,6 +76,19 @@ def _natural_order(path: Path) -> list[Any]:
     return [
         int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path)))
     ]
+
+
+def require_under_2_gb(holder: str, n_bytes: int) -> None:
+    if n_bytes > 2_100_000_000:  # 2³¹, less room for all but the weights.
+        raise FewfireError(
+            f"{holder} holds at most 2 GB, and this model needs {n_bytes / 1e9:.1f} GB. Save it "
+            "as a model file, or export it to SAELens or sparsify."
+        )
+
+
+def require_no_shards(folder: Path) -> None:
+    if folder.is_file() or any(suffix_of(it) in SHARDS for it in folder.rglob("*")):
+        raise FewfireError(f"{folder} is a file, or holds shards already. Choose a new folder.")
 
 
 def require_format(path: PathLike, suffixes: tuple[str, ...] = WRITTEN) -> None:

@@ -23,6 +23,23 @@ class OnDisk:
     shape: tuple[int, int]
     #: What the files hold for each row.
     example_shape: tuple[int, ...]
+    #: Where in a language model the rows come from, if they say.
+    origin: dict[str, Any]
+
+    def flattened(self, width: int) -> "OnDisk":
+        """Return the same values in rows of this width."""
+        raise NotImplementedError
+
+    def beside(self, name: str) -> "OnDisk | None":
+        """Return what ``fewfire collect`` wrote with the rows: tokens, positions or targets."""
+        raise NotImplementedError
+
+
+class Recording:
+    """An iterable of chunks that knows how many rows it has, and where they come from."""
+
+    n_rows: int
+    origin: dict[str, Any]
 
 
 class Tabular:

@@ -15,7 +15,7 @@ from fewfire import settings
 from fewfire.errors import FewfireError, FewfireWarning
 from fewfire.io import arrays, shards
 from fewfire.io.atomic import PathLike
-from fewfire.io.formats import PICTURES, explained, files_at, is_table_file, suffix_of
+from fewfire.io.formats import PICTURES, SHARDS, explained, files_at, is_table_file, suffix_of
 from fewfire.io.matrices import is_sparse
 from fewfire.io.pictures import stacks
 from fewfire.settings import ReadOptions
@@ -55,7 +55,7 @@ def read(path: PathLike, **options: Any) -> Any:
 def tables_at(path: PathLike) -> list[Path]:
     """Return a table's file or parts. Beside shards or pictures, a table is only their labels."""
     files = [file for file in files_at(path) if file.name[0] != "_" or file == Path(path)]
-    if any(file.suffix.lower() in (*shards.SUFFIXES, *PICTURES) for file in files):
+    if any(file.suffix.lower() in (*SHARDS, *PICTURES) for file in files):
         return []
     tables = [file for file in files if is_table_file(file) and not arrays.is_idx(file)]
     kinds = {suffix_of(file) for file in tables}
@@ -105,7 +105,7 @@ def _read_array(path: Path, suffix: str, variable: str | None) -> Any:
         )
         return (
             lazy
-            if path.stat().st_size > arrays.MAPPED_BYTES
+            if lazy.origin or path.stat().st_size > arrays.MAPPED_BYTES
             else np.asarray(lazy).reshape(shard.shape)
         )
     if suffix in PICTURES:

@@ -1,23 +1,26 @@
 """Many .npy or .safetensors files as one matrix, read from disk only as rows are asked for."""
 
+import json
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import FileIO
 from itertools import pairwise
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-import safetensors
+import safetensors.torch
 import torch
 from torch import Tensor
 
 from fewfire.errors import FewfireError
 from fewfire.io.arrays import chosen_variable
+from fewfire.io.atomic import replacing
 from fewfire.io.matrices import Array, OnDisk
 
-SUFFIXES = (".npy", ".safetensors")
+#: The entry of a shard's metadata that names the language model and the place in it.
+ORIGIN = "fewfire_origin"
 
 _SAFETENSORS_TYPES = {
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
@@ -48,6 +51,8 @@ class Shard:
     kind: str
     #: False if the values are in Fortran's order, or their bytes in another machine's.
     is_plain: bool = True
+    #: JSON, in a shard that `write_shard` wrote.
+    origin: str = "{}"
 
     @classmethod
     def of_npy(cls, path: Path) -> Self:
@@ -62,10 +67,14 @@ class Shard:
         """The library does not tell where tensors lie, but checks that they fill the file's end."""
         shards, offset = {}, path.stat().st_size
         with safetensors.safe_open(path, "pt") as file:
+            origin = (file.metadata() or {}).get(ORIGIN, "{}")
             for name in reversed(file.offset_keys()):
                 shape, kind = tuple((part := file.get_slice(name)).get_shape()), part.get_dtype()
                 offset -= math.prod(shape) * int([*re.findall(r"\d+", kind), 8][0]) // 8
-                shards[name] = cls(path, offset, shape, _SAFETENSORS_TYPES.get(kind, kind))
+                shards[name] = cls(
+                    path, offset, shape, _SAFETENSORS_TYPES.get(kind, kind), True, origin
+                )
+        variable = variable or ("activations" if origin != "{}" else None)
         shard: Self = chosen_variable(dict(sorted(shards.items())), variable, path)
         if shard.kind not in _SAFETENSORS_TYPES.values():
             raise FewfireError(f"its tensor is of the type {shard.kind}, which fewfire cannot read")
@@ -96,10 +105,28 @@ class Shards(OnDisk):
                     f"The shards differ: {first.path.name} has {first.kind} rows of shape "
                     f"{first.shape[1:]}, {shard.path.name} {shard.kind} of {shard.shape[1:]}."
                 )
+            if shard.origin != first.origin:
+                raise FewfireError(
+                    f"{first.path.name} and {shard.path.name} are of different models or layers."
+                )
+        self.origin = json.loads(first.origin)
         self.shards, self.dtype = shards, getattr(torch, _WIDENED.get(first.kind, first.kind))
         self.starts = np.cumsum([0, *(shard.shape[0] for shard in shards)])
         self.shape = int(self.starts[-1]), math.prod(first.shape[1:])
         self.example_shape = first.shape[1:]
+
+    def flattened(self, width: int) -> "Shards":
+        if not all(shard.is_plain for shard in self.shards):
+            raise FewfireError("Shards of sequences must be in C order, to be read by token.")
+        return Shards(
+            [replace(it, shape=(math.prod(it.shape) // width, width)) for it in self.shards]
+        )
+
+    def beside(self, name: str) -> "Shards | None":
+        if not self.origin or (name == "targets" and "hook_name_out" not in self.origin):
+            return None
+        found = [Shard.of_safetensors(shard.path, name) for shard in self.shards]
+        return Shards([replace(it, shape=(it.shape[0], math.prod(it.shape[1:]))) for it in found])
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -122,6 +149,11 @@ class Shards(OnDisk):
             own = numbers[first:last] - self.starts[owners[first]]
             self.shards[owners[first]].read(own, target[first:last])
         return rows.to(self.dtype)
+
+
+def write_shard(path: Path, tensors: dict[str, Tensor], origin: dict[str, Any]) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(safetensors.torch.save(tensors, {ORIGIN: json.dumps(origin)}))
 
 
 def _runs(breaks: Array) -> "pairwise[tuple[int, int]]":

@@ -21,7 +21,9 @@ def facts(model: Model) -> dict[str, str]:
     spec, schema = model.spec, model.schema
     layers = [str(spec.widths[0]), *map(_layer, model.network.layers[:-1])]
     names = ["loss", "weight_decay", "sparsity", *["sparsity_target"] * (spec.sparsity in TARGETED)]
-    values = {n: getattr(spec, n) for n in (*names, "sparsity_weight", "noise", "noise_level")}
+    values = {
+        n: getattr(spec, n) for n in (*names, "sparsity_weight", "nested", "noise", "noise_level")
+    }
     n_warped = int((schema.scaling.knee > 0).sum())
     found = {
         "Model": model.settings.kind,
@@ -31,7 +33,8 @@ def facts(model: Model) -> dict[str, str]:
     if own := model.facts():
         return found | own
     found |= {
-        "Layers": " → ".join([*layers, f"{spec.widths[-1]} {spec.output}"]),
+        "Layers": " → ".join([*layers, f"{spec.widths[-1]} {spec.output}"])
+        + ", and a linear skip" * bool(model.network.bypass),
         "Weights": f"{model.network.n_weights:,}",
         "Objective": ", ".join(
             f"{name}={_short(value)}" for name, value in values.items() if value
@@ -40,20 +43,14 @@ def facts(model: Model) -> dict[str, str]:
     if schema.classes is not None:
         found["Classes"] = listing(schema.classes.tolist())
     if model.history:
+        unit = "iteration" if model.solver == "lbfgs" else "epoch"
         final = model.history["objective"][-1]
-        found["Training"] = (
-            f"{model.n_iter} {round_name(model)}s of {model.solver}, ending at {final:.5g}"
-        )
+        found["Training"] = f"{model.n_iter} {unit}s of {model.solver}, ending at {final:.5g}"
     return found
 
 
 def summary(model: Model) -> dict[str, str]:
     return facts(model) | model.schema.layout.facts()
-
-
-def round_name(model: Model) -> str:
-    """Return what an entry of the model's history is."""
-    return "iteration" if model.solver == "lbfgs" else "epoch"
 
 
 def _layer(layer: Layer) -> str:

@@ -1,5 +1,6 @@
 """Model format 2. docs/model-file.md describes each field; the names here are the format's own."""
 
+import json
 from dataclasses import fields
 from typing import Any
 
@@ -24,6 +25,7 @@ from fewfire.model.inspector import Inspector
 from fewfire.model.model import Model
 from fewfire.model.pooler import Pooler
 from fewfire.model.reconstructor import Reconstructor
+from fewfire.model.transcoder import Transcoder
 from fewfire.network.convolution import Convolution
 from fewfire.network.formula import Formula
 from fewfire.network.layers import Layer
@@ -39,6 +41,7 @@ MODELS: dict[str, type[Model]] = dict.fromkeys(settings.KINDS, Reconstructor) | 
     "AutoencoderImputer": Imputer,
     "ImageDenoiser": Denoiser,
     "PatchFeatures": Pooler,
+    "Transcoder": Transcoder,
 }
 
 LAYERS: dict[str, type[Layer]] = {"stride": Convolution, "pools": Pooling}
@@ -52,7 +55,7 @@ SCALING = (
 STATISTICS = "count", "mean", "squares", "low", "high", "zeros", "gaps"
 FORMULA = "steps", "constants", "outputs"
 OBJECTIVE = ["activation", "output", "tied", "loss", "weight_decay", "sparsity", "sparsity_target"]
-OBJECTIVE += ["sparsity_weight", "noise", "noise_level", "dropout"]
+OBJECTIVE += ["sparsity_weight", "nested", "noise", "noise_level", "dropout"]
 
 
 def save(model: Model, path: PathLike) -> None:
@@ -71,10 +74,18 @@ def document(model: Model) -> Document:
             "missing": layout.missing,
             "has_names": layout.has_names,
             "default_missing": layout.default_missing,
+            "by_token": layout.by_token,
+            "origin": json.dumps(layout.origin),
         },
         "scaling": _section(schema.scaling, SCALING),
         "statistics": schema.provisional and _section(schema.provisional, STATISTICS),
         "classes": None if schema.classes is None else classes_document(schema.classes),
+        "targets": schema.targets
+        and {
+            "shape": list(schema.targets.layout.shape),
+            "scaling": _section(schema.targets.scaling, SCALING),
+        },
+        "bypass": model.network.bypass and model.network.bypass.fields(),
         "layers": [layer.fields() for layer in model.network.layers],
         "code_layer": model.network.depth,
         "objective": {name: getattr(model.spec, name) for name in OBJECTIVE},
@@ -89,7 +100,9 @@ def document(model: Model) -> Document:
 
 def model_of(doc: Document) -> Model:
     given, training, statistics = doc["input"], doc["training"], doc["statistics"]
-    layout = Layout(tuple(given["shape"]))
+    layout = Layout(
+        tuple(given["shape"]), by_token=given["by_token"], origin=json.loads(given["origin"])
+    )
     if given["columns"]:
         from fewfire.data.columns import Column, Columns
 
@@ -102,8 +115,14 @@ def model_of(doc: Document) -> Model:
         Scaling(*_values(doc["scaling"], SCALING)),
         doc["classes"] and np.array(doc["classes"]["values"], doc["classes"]["type"]),
         statistics and Moments(*_values(statistics, STATISTICS)),
+        (targets := doc["targets"])
+        and Schema(Layout(tuple(targets["shape"])), Scaling(*_values(targets["scaling"], SCALING))),
     )
-    network = Network(list(map(_layer_of, doc["layers"])), doc["code_layer"])
+    network = Network(
+        list(map(_layer_of, doc["layers"])),
+        doc["code_layer"],
+        doc["bypass"] and _layer_of(doc["bypass"]),
+    )
     spec = Spec(_settings_of(doc), (), (), **{name: doc["objective"][name] for name in OBJECTIVE})
     kind = MODELS[doc["estimator"]]
     return (Inspector if kind is Detector and doc["pictures"] else kind)(

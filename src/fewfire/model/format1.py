@@ -53,7 +53,7 @@ def _document(old: Document) -> Document:
     classifying = {"loss": "cross_entropy", "output": "softmax", "sparsity_target": 0.1}
     objective = {
         **dict.fromkeys(OBJECTIVE, 0.0),
-        **{"sparsity": None, "noise": None, "tied": trained.get("tied", False)},
+        **{"sparsity": None, "nested": (), "noise": None, "tied": trained.get("tied", False)},
         "activation": trained.get("activation_", trained["weights_"][0]["activation"]),
         **(classifying | old if "classes_" in old else trained["recipe_"]),
     }
@@ -63,11 +63,13 @@ def _document(old: Document) -> Document:
             "shape": old["image_shape_"] or [old["n_features_in_"]],
             "has_names": "feature_names_in_" in old,
             "default_missing": True,
+            "by_token": False,
+            "origin": "{}",
             "missing": columns["missing"],
             "columns": [column | _PLAIN_COLUMN for column in columns["columns"]],
         },
         "scaling": vars(Scaling.identity(old["scaling_"]["offset"].numpy())) | old["scaling_"],
-        "statistics": None,
+        **dict.fromkeys(("statistics", "targets", "bypass")),
         "classes": classes_document(np.asarray(old["classes_"])) if "classes_" in old else None,
         "layers": [
             {"weight": layer["coef"], "bias": layer["intercept"]}
@@ -79,7 +81,7 @@ def _document(old: Document) -> Document:
         "training": {
             "solver": trained.get("solver_", ""),
             "n_iter": trained.get("n_iter_", 0),
-            "history": trained.get("history_", {}),
+            "history": _numbered(trained.get("history_", {})),
         },
         "formula": None,
         "threshold": old.get("offset_"),
@@ -87,6 +89,12 @@ def _document(old: Document) -> Document:
         "pictures": {},
         "parts": list(map(_document, parts)),
     }
+
+
+def _numbered(history: Document) -> Document:
+    """There was a point for each iteration or epoch."""
+    numbers = list(range(1, len(history.get("objective", ())) + 1))
+    return history and {"step": numbers, "epoch": numbers.copy(), **history}
 
 
 def _parameters(node: Any) -> Any:

@@ -18,6 +18,7 @@ from fewfire.model.inference import Inference
 from fewfire.network.feeds import Feed, fill_gaps
 from fewfire.network.formula import Formula
 from fewfire.network.losses import Loss, row_loss
+from fewfire.network.nesting import Nested
 from fewfire.network.network import Network
 from fewfire.network.noise import NOISES, Noise
 from fewfire.network.objective import Objective
@@ -106,6 +107,7 @@ class Model(ABC):
             units: Any = network.code_layer.activation
             penalty = PENALTIES[spec.sparsity](spec.sparsity_weight, spec.sparsity_target, units)
             terms.append(Sparsity(penalty, network))
+        terms += [Nested(self.loss, spec.nested, network)] if spec.nested else []
         return Objective(network, terms, self.feed(network.like), spec.dropout)
 
     @property
@@ -206,6 +208,11 @@ class Model(ABC):
     @property
     def n_units(self) -> int:
         return self.network.code_layer.widths[1]
+
+    @property
+    def directions(self) -> Array:
+        """Units × outputs: what one unit of each code value adds, in the user's units."""
+        raise NotImplementedError
 
     def encode(self, X: Any, depth: int | None = None) -> Any:
         """Return the outputs of layer ``depth``: an array, or CSR for the top-k family."""

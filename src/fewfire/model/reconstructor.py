@@ -1,19 +1,19 @@
 """An autoencoder or a stack: reconstructions, errors and measures of quality."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
 from fewfire.data.layout import Layout, intake
-from fewfire.data.moments import Moments, has_gaps
+from fewfire.data.moments import has_gaps
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array, as_tensor
 from fewfire.machine import hardware
-from fewfire.machine.ranks import Ranks
 from fewfire.model.inference import Inference
+from fewfire.model.metrics import Metrics, measured
 from fewfire.model.model import Fitted, Model
 from fewfire.network.activations import ACTIVATIONS
 from fewfire.network.feeds import Examples, Feed
@@ -23,25 +23,6 @@ from fewfire.network.sparse.code import Signal, SparseCode, dense
 from fewfire.network.sparse.selection import SELECTIONS
 from fewfire.network.terms import Block
 from fewfire.spec import Spec
-
-
-@dataclass
-class Metrics:
-    """A model's quality on some rows, in scaled units.
-
-    A unit fires when it is above 0; a sigmoid or tanh unit, when it is more than half on.
-    """
-
-    explained_variance: float
-    mean_squared_error: float
-    #: The mean number of units that fire on a row.
-    active_units: float
-    #: The share of units that fire on no row.
-    dead_share: float
-    #: For each unit, the share of rows on which it fires.
-    firing_frequencies: Array = field(repr=False)
-    #: For each unit, its mean activation; tanh units are measured from 0 (off) to 1.
-    mean_activations: Array = field(repr=False)
 
 
 class Reconstructor(Model):
@@ -106,13 +87,14 @@ class Reconstructor(Model):
         return self.schema.layout.like(X, job.map(corrupted))
 
     def errors(self, X: Any, per_feature: bool = False) -> Array:
-        job = self.inference(X)
+        if per_feature:
+            return self.schema.layout.by_column(self.cell_errors(X))
+        return self.cell_errors(X, _row_means)
 
-        def errors(rows: Tensor) -> Tensor:
-            cells = self.schema.scaling.cell_errors(self._decoded(job, job.code(rows)).sub_(rows))
-            return cells if per_feature else _row_means(cells)
-
-        return self.schema.layout.by_column(job.map(errors)) if per_feature else job.map(errors)
+    def cell_errors(self, X: Any, then: Callable[[Tensor], Tensor] = Tensor.detach) -> Array:
+        """Return a function of the squared errors in the matrix's columns."""
+        job, squared = self.inference(X), self.schema.scaling.cell_errors
+        return job.map(lambda rows: then(squared(self._decoded(job, job.code(rows)).sub_(rows))))
 
     def objective_on(self, X: Any) -> float:
         """Return J without noise. Each pass that it makes reads the rows afresh."""
@@ -132,33 +114,24 @@ class Reconstructor(Model):
 
     def metrics(self, X: Any) -> Metrics:
         job = self.inference(X)
-        off, on = self.network.code_layer.activation.bounds or (0.0, 0.0)
-        totals: list[Any] = [0, 0, 0]
-
-        def tally(rows: Tensor) -> Tensor:
-            code = job.code(rows)
-            error = self._decoded(job, code).sub_(rows).square_().nansum(1).sum(dtype=torch.float64)
-            if isinstance(code, SparseCode):
-                fired, total = (
-                    code.with_values(code.values.sign()).unit_totals(),
-                    code.unit_totals(),
-                )
-            else:
-                fired, total = code.clone().gt_((off + on) / 2).sum(0), code.sum(0)
-            totals[:] = [a + b.double() for a, b in zip(totals, (error, fired, total), strict=True)]
-            return rows
-
-        moments = Moments.of(job.each(tally), Ranks())
-        error, variance = float(totals[0]), float(moments.squares.sum())
-        frequencies, means = (total.cpu().numpy() / job.n_rows for total in totals[1:])
-        return Metrics(
-            explained_variance=1 - error / variance if variance else float(error < 1e-12),
-            mean_squared_error=error / max(float(moments.count.sum()), 1),
-            active_units=float(frequencies.sum()),
-            dead_share=float((frequencies == 0).mean()),
-            firing_frequencies=frequencies,
-            mean_activations=(means - off) / ((on - off) or 1),
+        return measured(
+            job, job.each(lambda rows: (code := job.code(rows), self._decoded(job, code), rows))
         )
+
+    @property
+    def directions(self) -> Array:
+        """If the decoder bends, they are what each unit adds to a code of zeros."""
+        network, scaling = self.network, self.schema.scaling
+        is_straight = self.spec.output == "linear" and not (
+            scaling.knee.any() or scaling.category_sizes
+        )
+        if is_straight and len(network.layers) == network.depth + 1:
+            return (network.layers[-1].weight * as_tensor(scaling.spread).to(network.like)).numpy()
+        codes = torch.eye(self.n_units + 1, self.n_units).to(network.like)
+        rows = self.loss.predict(dense(network.run(codes, network.depth)))
+        numbers = slice(scaling.n_numbers)
+        rows[:, numbers] = scaling.decoder(rows, is_output=False)(rows)[:, numbers]
+        return (rows[:-1] - rows[-1]).numpy()
 
     def _decoded(self, job: Inference, code: Signal) -> Tensor:
         return self.loss.predict(dense(job.network.run(code, job.network.depth)))

@@ -77,6 +77,8 @@ def centre(objective: Objective, sample: Examples, generator: Generator | None) 
             layer.bias[:] = resting.get(index, 0)
             if index == 0 and not layer.k:
                 _fit_first_layer(objective, dense(layer.operand(signal)), n_rows, generator)
+    if network.bypass:
+        network.bypass.shift_centre(mean(sample.inputs))
 
 
 def _fit_first_layer(objective: Objective, rows: Tensor, n_rows: int, generator: Generator) -> None:

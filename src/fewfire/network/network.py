@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fewfire.network.layers import Layer, SelectingLayer
-from fewfire.network.sparse.code import Signal, dense
+from fewfire.network.sparse.code import Signal, SparseCode, added, dense
 
 #: Draws the factors by which dropout multiplies a hidden layer's input.
 Thinning = Callable[[Tensor], Tensor]
@@ -24,14 +24,25 @@ class Trace:
     errors: list[Signal] = field(default_factory=list)
     dropout: dict[int, Tensor] = field(default_factory=dict)
     #: The derivatives that the objective's terms supply, by the outputs of these layers.
-    pushes: dict[int, Tensor] = field(default_factory=dict)
+    pushes: dict[int, Signal] = field(default_factory=dict)
+    #: Those that they supply by a parameter itself.
+    direct: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+
+    def push(self, index: int, derivative: Signal) -> None:
+        self.pushes[index] = (
+            added(derivative, self.pushes[index]) if index in self.pushes else derivative
+        )
 
 
 class Network:
-    """Layers in order. The first ``depth`` make the code; the last gives the loss its logits."""
+    """Layers in order. The first ``depth`` make the code; the last gives the loss its logits.
 
-    def __init__(self, layers: list[Layer], depth: int) -> None:
-        self.layers, self.depth = layers, depth
+    In training, a ``bypass`` adds a linear map of the first layer's operand to those.
+    """
+
+    def __init__(self, layers: list[Layer], depth: int, bypass: Layer | None = None) -> None:
+        self.layers, self.depth, self.bypass = layers, depth, bypass
+        self._all = layers = [*layers, bypass] if bypass else layers
         self.matrices = list({id(layer.matrix): layer.matrix for layer in layers}.values())
         self.selecting = [layer for layer in layers if isinstance(layer, SelectingLayer)]
         self._skipped = {index - layer.skip for index, layer in enumerate(layers) if layer.skip}
@@ -52,7 +63,12 @@ class Network:
         """Return a trained network in the type and place of ``like``; itself if it is there."""
         if (like.dtype, like.device) == (self.dtype, self.device):
             return self
-        return Network([layer.to(like) for layer in self.layers], self.depth)
+        return self.mapped(lambda layer: layer.to(like))
+
+    def mapped(self, change: Callable[[Layer], Layer]) -> "Network":
+        return Network(
+            list(map(change, self.layers)), self.depth, self.bypass and change(self.bypass)
+        )
 
     def tied(self) -> "Network":
         """Return the network whose decoder uses the encoder's matrices, transposed."""
@@ -81,7 +97,7 @@ class Network:
     @property
     def n_weights(self) -> int:
         """The multiplications that a dense forward pass spends on one row."""
-        return sum(layer.matrix.numel() for layer in self.layers)
+        return sum(layer.matrix.numel() for layer in self._all)
 
     @property
     def widest(self) -> int:
@@ -94,14 +110,22 @@ class Network:
 
     @precision.setter
     def precision(self, dtype: torch.dtype) -> None:
-        for layer in self.layers:
+        for layer in self._all:
             layer.precision = dtype
         self.forget_rounding()
 
     def forget_rounding(self) -> None:
         """Note that the weights have changed since they were last rounded to ``precision``."""
-        for layer in self.layers:
+        for layer in self._all:
             layer.rounded = layer.rough = None
+
+    def firings(self, code: Signal) -> Tensor:
+        """Return in how many rows each code unit is above 0; a bounded one, more than half on."""
+        if isinstance(code, SparseCode):
+            return torch.zeros_like(self.code_layer.bias).index_add_(
+                0, code.units, code.values.sign()
+            )
+        return code.clone().gt_(sum(self.code_layer.activation.bounds or [0]) / 2).sum(0)
 
     def slot(self, parameter: Tensor) -> int:
         """Return a parameter's place in ``parameters``, and so in a list of gradients."""
@@ -127,13 +151,21 @@ class Network:
                     signal = signal * trace.dropout[index]
                 trace.operands.append(layer.operand(signal))
             trace.outputs.append(layer.forward(trace.operands[index]))
+            if self.bypass and index == len(self.layers) - 1:
+                added(trace.outputs[-1], self.bypass.forward(self._bypassed(trace)))
         return trace.outputs[-1]
+
+    def _bypassed(self, trace: Trace) -> Tensor:
+        return dense(trace.operands[0]).to(self.precision)
 
     def backward(self, trace: Trace) -> list[Tensor]:
         """Return each parameter's gradient, from the trace's ``pushes``."""
         gradients: dict[int, Tensor] = {}
         returned: dict[int, Tensor] = {}
         error: Signal = trace.pushes[len(self.layers) - 1]
+        if self.bypass:
+            by_matrix, by_bias, _ = self.bypass.backward(self._bypassed(trace), error, False)
+            gradients = {id(self.bypass.matrix): by_matrix, id(self.bypass.bias): by_bias}
         for index, layer in reversed(list(enumerate(self.layers))):
             trace.errors.insert(0, error)
             operand = trace.operands[index]
@@ -149,9 +181,11 @@ class Network:
             if layer.skip:
                 returned[index - layer.skip] = dense(upstream) + returned.get(index - layer.skip, 0)
             if index - 1 in trace.pushes:
-                upstream = dense(upstream).add_(trace.pushes[index - 1])
+                upstream = added(upstream, trace.pushes[index - 1])
             activation, output = self.layers[index - 1].activation, trace.outputs[index - 1]
             error = activation.backward(output, upstream)
             own = activation.gradients(output, error)
             gradients.update(zip(map(id, activation.parameters), own, strict=True))
+        for parameter, gradient in trace.direct:
+            gradients[id(parameter)].add_(gradient)
         return [gradients[id(parameter)] for parameter in self.parameters]

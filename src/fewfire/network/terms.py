@@ -133,7 +133,7 @@ class Sparsity(Term):
 
     def on_rows(self, network: Network, trace: Trace, block: Block, factor: float) -> None:
         code, slope = dense(trace.outputs[network.depth - 1]), self._slope * factor
-        trace.pushes[network.depth - 1] = self.penalty.backward(code, slope)
+        trace.push(network.depth - 1, self.penalty.backward(code, slope))
 
     def rest(self, network: Network, gradients: list[Tensor]) -> Tensor:
         if gradients and self.penalty.uses_norms:

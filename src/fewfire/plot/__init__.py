@@ -1,6 +1,7 @@
 """Pictures of a model. Each function draws on ``ax``, or on a new figure, and returns the axes."""
 
-from fewfire.plot.charts import code_map, history, mean_activations
+from fewfire.plot.charts import history, mean_activations
 from fewfire.plot.grids import filters, reconstructions, top_inputs
+from fewfire.plot.maps import code_map
 
 __all__ = ["code_map", "filters", "history", "mean_activations", "reconstructions", "top_inputs"]

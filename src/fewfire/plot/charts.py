@@ -1,46 +1,38 @@
-"""Charts: the course of training, the code's sparsity, and a map of the codes."""
+"""Charts: the course of training, and the code's sparsity."""
 
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
-from sklearn.decomposition import PCA
 
-from fewfire.data.layout import intake
+from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array
-from fewfire.model.describing import round_name
+from fewfire.model.metrics import Metrics
 from fewfire.model.model import Fitted, Model
-from fewfire.model.reconstructor import Metrics, Reconstructor
+from fewfire.model.reconstructor import Reconstructor
 from fewfire.plot.canvas import axes
 from fewfire.settings import TARGETED
 
-#: A map shows at most this many rows.
-MAP_ROWS = 5000
+#: What a history has besides the objective and its terms.
+_NOT_TERMS = "step", "epoch", "mean_activation", "active_units", "dead_share"
 
 
-def history(model: Fitted, *, ax: Axes | None = None) -> Axes:
-    """Draw the objective and each of its terms against the iteration or epoch."""
+def history(model: Fitted, *names: str, ax: Axes | None = None) -> Axes:
+    """Draw these entries of ``history_``; by default, the objective and each of its terms."""
     model, ax = model.as_model(), axes(ax, 5.5, 3.6)
-    curves = {
-        name: values
-        for name, values in model.history.items()
-        if name != "mean_activation" and max(values) > 0
-    }
+    if unknown := set(names) - set(model.history):
+        raise FewfireError(f"The history has {list(model.history)}, not {unknown.pop()!r}.")
+    terms = (name for name, it in model.history.items() if name not in _NOT_TERMS and max(it) > 0)
+    curves = {name: model.history[name] for name in names or terms}
     if curves.get("objective") == curves.get("loss"):
         curves.pop("objective", None)
     for name, values in curves.items():
-        ax.plot(
-            range(1, len(values) + 1),
-            values,
-            marker="." * (len(values) < 20),
-            label=name.replace("_", " "),
-        )
-    ax.set(
-        xlabel=round_name(model),
-        yscale="log" if curves else "linear",
-    )
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        marker = "." * (len(values) < 20)
+        ax.plot(model.history["step"], values, marker=marker, label=name.replace("_", " "))
+    is_positive = bool(curves) and not set(names) & set(_NOT_TERMS)
+    ax.set(xlabel="step", yscale="log" if is_positive else "linear")
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     if curves:
         ax.legend(loc="upper right", fontsize="small", framealpha=0.9)
     return ax
@@ -75,46 +67,15 @@ def activity(model: Model, metrics: Metrics, ax: Axes) -> Axes:
     return ax
 
 
-def code_map(model: Fitted, X: Any, y: Any = None, *, ax: Any = None) -> Any:
-    """Draw the codes in two dimensions beside the rows' first two principal components.
-
-    A wider code is shown by its own first two. ``y`` colours the points, and ``ax`` is a pair of
-    axes, or one to divide in two.
-    """
-    if ax is None or isinstance(ax, Axes):
-        whole = axes(ax, 9, 4.4)
-        whole.set_axis_off()
-        ax = [whole.inset_axes((left, 0, 0.48, 0.94)) for left in (0, 0.52)]
-    model = model.as_model()
-    rows, numbers = spread_rows(X, MAP_ROWS)
-    codes = model.encode(rows)
-    views = {
-        "Codes": codes if isinstance(codes, np.ndarray) else codes.toarray(),
-        "PCA": scaled_rows(model, rows),
-    }
-    labels = np.zeros(len(numbers)) if y is None else np.asarray(y)[numbers]
-    classes, colours = np.unique(labels, return_inverse=True)
-    for panel, (title, points) in zip(ax, views.items(), strict=True):
-        flat = points if points.shape[1] <= 2 else PCA(2, random_state=0).fit_transform(points)
-        palette = {"cmap": "tab10", "vmin": -0.5, "vmax": 9.5} if len(classes) <= 10 else {}
-        dots = panel.scatter(flat[:, 0], flat[:, -1], c=colours, s=5, linewidths=0, **palette)
-        panel.set(title=title, xticks=[], yticks=[])
-    if 1 < len(classes) <= 10:
-        handles = dots.legend_elements(num=None)[0]
-        ax[1].legend(
-            handles, map(str, classes), fontsize="small", loc="upper right", framealpha=0.9
-        )
-    return ax
-
-
 def scaled_rows(model: Model, X: Any) -> Array:
     """Return rows as the network sees them, with the mean in each gap."""
     job = model.inference(X)
     return job.map(job.filled)
 
 
-def spread_rows(X: Any, most: int) -> tuple[Any, Array]:
-    """Return some rows from all over ``X``, and their numbers."""
-    X = intake(X, may_hold_text=True)
+def spread_rows(model: Model, X: Any, most: int) -> tuple[Any, Array, int]:
+    """Return some rows from all over ``X``, their numbers, and how many it has."""
+    layout = model.schema.layout
+    X = layout.by_row(layout.intake(X))
     numbers = np.sort(np.random.default_rng(0).permutation(X.shape[0])[:most])
-    return X[numbers], numbers
+    return X[numbers], numbers, X.shape[0]

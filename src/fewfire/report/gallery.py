@@ -1,4 +1,4 @@
-"""The data behind the report's gallery, which the page draws a screenful at a time."""
+"""The cards of a model of rows or pictures: each unit's strongest examples."""
 
 import base64
 import math
@@ -8,57 +8,50 @@ import numpy as np
 
 from fewfire import images
 from fewfire.data.layout import as_array, is_table
+from fewfire.data.pictures import seeming_shape
 from fewfire.io.matrices import Array
-from fewfire.model.reconstructor import Metrics, Reconstructor
+from fewfire.model.metrics import Metrics
+from fewfire.model.model import Model
+from fewfire.model.reconstructor import Reconstructor
+from fewfire.plot.charts import spread_rows
 from fewfire.plot.grids import as_tiles, contrasted, in_unit_range, input_filters, mosaic
+from fewfire.report.columns import tracked
+from fewfire.report.units import units
 
-N_EXAMPLES, N_COLUMNS, TEXT_CHARACTERS = 6, 5, 200
+N_EXAMPLES, TEXT_CHARACTERS = 6, 200
 #: Pictures are shrunk until a sheet of them has at most about this many pixels.
 SHEET_PIXELS = 16_000_000
 
 
-def picture_shape(model: Reconstructor, X: Any) -> tuple[int, ...] | None:
-    """Flat rows count as pictures only if they are a square number of pixel-like values."""
-    layout, scaling = model.schema.layout, model.schema.scaling
-    like_pixels = scaling.method in (None, "pixels", "minmax") and scaling.low.min() >= 0
-    is_pictures = layout.image_shape or (like_pixels and layout.n_features >= 36)
-    return images.picture_shape(model) if is_pictures and not is_table(X) else None
+def picture_shape(model: Model, X: Any) -> tuple[int, ...] | None:
+    """Flat rows count as pictures only if they are smooth, as pictures are."""
+    layout = model.schema.layout
+    if is_table(X) or layout.origin or not isinstance(model, Reconstructor):
+        return None
+    if layout.image_shape:
+        return images.picture_shape(model)
+    return seeming_shape(as_array(spread_rows(model, X, 200)[0]))
 
 
 def gallery(
-    model: Reconstructor, X: Any, metrics: Metrics, texts: list[str] | None
+    model: Model, X: Any, sample: Any, metrics: Metrics, texts: list[str] | None
 ) -> dict[str, Any]:
-    top, filters = model.top_examples(X, N_EXAMPLES), input_filters(model, model.network.depth)
-    shown = np.unique(top.rows[top.rows >= 0])
+    top, codes = model.top_examples(X, N_EXAMPLES), model.encode(sample)
+    shown, layout = np.unique(top.rows[top.rows >= 0]), model.schema.layout
+    # In the user's units, the column with the largest numbers would decide what is similar.
+    first_decoded = model.network.layers[model.network.depth].weight.numpy()
     data: dict[str, Any] = {
-        "frequency": _rounded(metrics.firing_frequencies),
-        "mean": _rounded(metrics.mean_activations),
-        "peak": _rounded(top.activations[:, 0]),
+        **units(metrics, codes, top.activations[:, 0], first_decoded),
         "shown": shown.tolist(),
         "examples": [np.searchsorted(shown, rows[rows >= 0]).tolist() for rows in top.rows],
-        "texts": texts and [str(texts[row])[:TEXT_CHARACTERS] for row in shown],
+        "texts": texts and [texts[row] for row in shown],
     }
     if shape := picture_shape(model, X):
         examples = as_tiles(as_array(X[shown if len(shown) else np.zeros(1, int)]), shape)
-        sheets = contrasted(as_tiles(filters, shape)), in_unit_range(examples, examples)
+        filters = as_tiles(input_filters(model, model.network.depth), shape)
+        sheets = contrasted(filters), in_unit_range(examples, examples)
         return data | {"filterSheet": _sheet(sheets[0]), "exampleSheet": _sheet(sheets[1])}
-    layout = model.schema.layout
-    names = layout.input_names
-    if layout.columns:  # A category's levels are cells of the table too.
-        learnt = [str(layout.columns[index].name) for index in layout.learnt]
-        names = [learnt[index] for index in model.schema.scaling.sources]
-    count = min(N_COLUMNS, filters.shape[1])
-    columns = np.argpartition(-np.abs(filters), count - 1, axis=1)[:, :count]
-    weights = np.take_along_axis(filters, columns, 1)
-    return data | {
-        "names": names,
-        "columns": columns.tolist(),
-        "weights": [_rounded(w) for w in weights],
-    }
-
-
-def _rounded(values: Array) -> list[float]:
-    return [float(f"{value:.3g}") for value in values.tolist()]
+    return data | (tracked(model, sample, codes) if layout.has_names else {})
 
 
 def _sheet(tiles: Array) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from fewfire.machine.ranks import Ranks
 from fewfire.solvers.basis import Basis
 from fewfire.solvers.curvature import LayerCurvature
 from fewfire.solvers.dictionary import DictionaryAdam
+from fewfire.solvers.history import History, Tally
 from fewfire.solvers.lbfgs import LbfgsState
 from fewfire.solvers.minibatch import MinibatchState
 from fewfire.solvers.updates import Adam, Sgd, Soap
@@ -21,7 +22,10 @@ from fewfire.solvers.updates import Adam, Sgd, Soap
 #: Seconds between saves. The wait grows so that saving never takes over a twentieth of the run.
 INTERVAL = 5.0
 
-_CLASSES = LbfgsState, MinibatchState, LayerCurvature, Basis, Sgd, Adam, Soap, DictionaryAdam
+_CLASSES = (
+    *(LbfgsState, MinibatchState, LayerCurvature, Basis, History, Tally),
+    *(Sgd, Adam, Soap, DictionaryAdam),
+)
 
 
 @dataclass

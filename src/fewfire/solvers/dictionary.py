@@ -9,21 +9,19 @@ from torch import Generator, Tensor
 from torch.nn.functional import normalize
 
 from fewfire.data.rows import Source
-from fewfire.machine.ranks import Ranks
 from fewfire.network.layers import row_norms
 from fewfire.network.network import Network
 from fewfire.network.objective import Evaluation, Objective
-from fewfire.network.products import has_fast_bfloat16, inner, product
 from fewfire.network.sparse.acceleration import kernels_for
-from fewfire.network.sparse.code import SparseCode, dense
-from fewfire.network.sparse.rough import RoughWeights, suits
-from fewfire.solvers.basis import Basis
+from fewfire.network.sparse.code import dense
+from fewfire.solvers.history import PATIENCE
 from fewfire.solvers.minibatch import Minibatch, MinibatchState
+from fewfire.solvers.seeding import seed, set_norms
 from fewfire.solvers.updates import Adam, Sgd, Soap
 from fewfire.spec import NEGLIGIBLE_RATE, Spec
 
-#: A unit is dead if it stays silent while the average unit fires this many times.
-PATIENCE = 300
+#: A transcoder's skip starts near its best, and every row moves it. So it takes smaller steps.
+SKIP_RATE = 0.1
 
 
 @dataclass
@@ -48,6 +46,7 @@ class DictionarySolver(Minibatch):
     """
 
     n_steps, many_rows, warming, cooling = 1700, 1_000_000, 0.01, 0.7
+    counts_always = True
 
     @classmethod
     def defaults(cls, spec: Spec, n_rows: int | None) -> dict[str, Any]:
@@ -63,8 +62,8 @@ class DictionarySolver(Minibatch):
     @classmethod
     def suit(cls, objective: Objective, source: Source, generator: Generator) -> None:
         if objective.network.depth == 1:
-            _seed(objective, source, generator, Ranks.join())
-        _set_norms(objective.network, 1)
+            seed(objective, source, generator)
+        set_norms(objective.network, 1)
 
     def __init__(self, objective: Objective, *job: Any) -> None:
         self._decoder = objective.network.layers[objective.network.depth]
@@ -77,17 +76,16 @@ class DictionarySolver(Minibatch):
         self._firings = torch.zeros_like(norms)
         self.state.memory.append(torch.zeros_like(norms))
 
+    def _count(self, firings: Tensor) -> None:
+        super()._count(firings)
+        self._firings += firings
+
     def _descend(self, result: Evaluation) -> None:
-        code = result.trace.outputs[self.network.depth - 1]
-        if isinstance(code, SparseCode):
-            self._firings.index_add_(0, code.units, code.values.sign())
-        else:
-            self._firings += code.sign().sum(0)
         self._move(result.gradients)
 
     def _move(self, gradients: list[Tensor]) -> None:
         self.state.update.step(self.network, gradients, self._rate)
-        _set_norms(self.network, self._norms)
+        set_norms(self.network, self._norms)
 
     def _tend(self, is_sound: bool) -> None:
         firings = self.state.memory[-1]
@@ -108,16 +106,20 @@ class DictionarySolver(Minibatch):
         dead = (firings == 0).nonzero()[: ranks.count(len(residuals) * ranks.leads) // 2, 0]
         if not len(dead):
             return
-        directions = residuals.new_empty(len(dead), residuals.shape[1])
+        # A transcoder's unit looks for the row's input.
+        is_paired = self._sample().targets is not self._sample().inputs
+        cues = dense(before.trace.operands[0]) if is_paired else residuals
+        pairs = [it.new_empty(len(dead), it.shape[1]) for it in (cues, residuals)]
         if ranks.leads:
             badness = torch.linalg.vector_norm(residuals / residuals.abs().mean(), dim=1) ** 4
             odds = badness.nan_to_num_(0, 0) + 1e-20
-            directions = residuals[torch.multinomial(odds, len(dead), generator=self.generator)]
-        directions = ranks.from_leader(normalize(directions, dim=1, eps=1e-30))
-        encoder.weight.T[dead] = directions * torch.linalg.vector_norm(encoder.weight, dim=0).mean()
-        self._decoder.weight[dead] = directions
+            worst = torch.multinomial(odds, len(dead), generator=self.generator)
+            pairs = [cues[worst], residuals[worst]]
+        filters, atoms = (ranks.from_leader(normalize(it, dim=1, eps=1e-30)) for it in pairs)
+        encoder.weight.T[dead] = filters * torch.linalg.vector_norm(encoder.weight, dim=0).mean()
+        self._decoder.weight[dead] = atoms
         encoder.bias[dead] = 0
-        _set_norms(self.network, self._norms)
+        set_norms(self.network, self._norms)
         # New units displace better ones at first. A run that may end at any step can bear none.
         limit = before.objective * (1.02 if self.spec.open_ended else 2)
         for _ in range(12):
@@ -155,6 +157,8 @@ class DictionaryDescent(DictionarySolver):
             id(self._decoder.bias): 0.3,
         }
         special[id(encoder.bias)] = 1.6 * row_norm / size
+        if bypass := self.network.bypass:
+            special |= {id(bypass.matrix): SKIP_RATE, id(bypass.bias): 0.0}
         rule = DictionaryAdam.start(self.network)
         rule.factors = [special.get(id(parameter), 1.0) for parameter in self.network.parameters]
         return rule
@@ -172,68 +176,3 @@ class DictionaryDescent(DictionarySolver):
             self.network.parameters, contiguous, *rule.moments, rule.factors, strict=True
         ):
             kernels.adam(tensors, rule.count, self._rate, factor, rule.betas, tensors[0] is atoms)
-
-
-def _set_norms(network: Network, norms: Tensor | float) -> None:
-    decoder = network.layers[network.depth]
-    decoder.weight.div_(row_norms(decoder).clamp_(min=1e-12).div_(norms)[:, None])
-
-
-def _seed(objective: Objective, source: Source, generator: Generator, ranks: Ranks) -> None:
-    """Start a one-layer dictionary from rows of the data that are unlike each other.
-
-    That is worth most of an epoch. Rows and filters are partly whitened, so that the directions
-    which all rows share do not make all units fire together.
-    """
-    network = objective.network
-    encoder, decoder = network.layers
-    width, size = decoder.weight.shape
-    rows = objective.feed(source.sample(min(8 * width, 2**27 // size)), None).inputs
-    count = ranks.count(min(width, len(rows) // 4) * ranks.leads)
-    if not count:
-        return
-    rows = dense(encoder.operand(rows))[
-        torch.randperm(len(rows), generator=generator, device=rows.device)
-    ]
-    sample = rows[:2048]
-    assert encoder.centre is not None
-    basis = Basis.of(sample, 64, ranks)
-    (squares,) = ranks.total([basis.rotate(sample, 1).square_().sum(0)])
-    factors = (squares / squares.mean().clamp(min=1e-30) + 0.05) ** -0.25
-
-    def whitened(directions: Tensor) -> Tensor:
-        return normalize(basis.unrotate(basis.rotate(directions, 1).mul_(factors), 1), dim=1)
-
-    atoms = whitened(_unlike(rows, count)) if ranks.leads else rows.new_empty(count, size)
-    # A little of the random start keeps apart the atoms of duplicate or all-zero rows.
-    atoms = ranks.from_leader(atoms).add_(normalize(decoder.weight[:count], dim=1), alpha=0.05)
-    decoder.weight[:count] = atoms
-    _set_norms(network, 1)
-    if encoder.matrix is not decoder.matrix:
-        encoder.weight.T.copy_(whitened(whitened(decoder.weight)))
-        # Similar atoms fire together and overshoot: scale the filters by the best factor.
-        output = dense(network.run(sample[:512] + encoder.centre)) - decoder.bias
-        fit, norm = ranks.total([inner(output, sample[:512]), inner(output, output)])
-        encoder.matrix.mul_((fit / norm).nan_to_num(1).clamp(0.02, 1))
-
-
-def _unlike(rows: Tensor, count: int) -> Tensor:
-    """Choose ``count`` directions: from each batch of rows, those least like any seen before."""
-    dtype = torch.bfloat16 if has_fast_bfloat16(rows.device) else rows.dtype
-    chosen = rows.new_empty(count, rows.shape[1], dtype=dtype)
-    n_batches = -(-len(rows) // (1024 if rows.is_cpu else 4096))
-    for index, batch in enumerate(rows.tensor_split(n_batches)):
-        start, stop = count * index // n_batches, count * (index + 1) // n_batches
-        batch = normalize(batch, dim=1).to(dtype)
-        likeness = product(batch, batch.T).tril_(-1).amax(1)
-        if start:
-            likeness = torch.maximum(likeness, _greatest_products(batch, chosen[:start]))
-        chosen[start:stop] = batch[likeness.topk(stop - start, largest=False).indices]
-    return chosen.to(rows.dtype)
-
-
-def _greatest_products(rows: Tensor, others: Tensor) -> Tensor:
-    if not suits(rows, others):
-        return product(rows, others.T).amax(1)
-    products, steps = RoughWeights.of(others, others.new_zeros(len(others)), rows).times(rows)
-    return products.amax(1) * steps[:, 0]

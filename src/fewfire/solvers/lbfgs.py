@@ -13,11 +13,13 @@ from fewfire.machine.memory import require_memory
 from fewfire.network.objective import Objective
 from fewfire.network.terms import Block
 from fewfire.solvers.curvature import LayerCurvature, estimate, solve
+from fewfire.solvers.history import Reading
 from fewfire.solvers.solver import Solver
 from fewfire.spec import Spec
 
 MEMORY = 10
-SAMPLE_ROWS = 1500
+#: The rows that show the curvature, and those that show which units fire.
+SAMPLE_ROWS, WATCHED_ROWS = 1500, 256
 #: ``tol`` is a gain over WINDOW iterations. On large jobs it is foreseen from the last GLIMPSE.
 WINDOW, GLIMPSE = 5, 3
 #: A job of more multiplications than this an evaluation starts on a few hundred rows, or on enough
@@ -83,6 +85,7 @@ class Lbfgs(Solver):
         self._sample = rows.sample(
             len(self.ranks.share(min(SAMPLE_ROWS, 2**24 // network.widest + 64)))
         )
+        self._watched = objective.feed(rows.sample(WATCHED_ROWS), None).inputs
         self._loaded: tuple[float, bool] | None = None
         self._blocks: list[Block] = []
 
@@ -113,6 +116,7 @@ class Lbfgs(Solver):
             moved = self._search(self._direction())
         state.n_iter += 1
         state.values.append(sum(self._terms[:-1]))
+        self.readings.append(self._reading())
         settled = not state.n_growths and self._gain() < self.tol
         # Rounding can stall the search, or feign convergence.
         due = state.rounded and (settled or not moved or self.n_iter % (2 * WINDOW) == 0)
@@ -124,6 +128,13 @@ class Lbfgs(Solver):
         if state.n_growths and (not moved or is_late or self._gain() < SAMPLE_TOL / self._share()):
             state.n_growths, state.values = state.n_growths - 1, []
         return self._terms
+
+    def _reading(self) -> Reading:
+        network, values = self.network, torch.tensor(self._terms, dtype=torch.float64, device="cpu")
+        if not self.has_code:
+            return Reading(self.n_iter, values, values, 0)
+        firings = network.firings(network.run(self._watched, 0, network.depth))
+        return Reading(self.n_iter, values, firings, len(self._watched))
 
     def _gain(self) -> float:
         """The share by which the objective fell over the last iterations."""

@@ -12,15 +12,22 @@ import torch
 from torch import Tensor
 
 from fewfire.solvers.checkpoint import Checkpoint
+from fewfire.solvers.history import History, Point, in_words
 from fewfire.solvers.progress import Reporter, progress_bar
 from fewfire.solvers.solver import Solver
+
+
+class Stopped(Exception):
+    """The user's callback has ended the fit."""
 
 
 @dataclass
 class Record:
     """What the loop remembers of a run."""
 
-    history: dict[str, list[float]] = field(default_factory=dict)
+    history: History = field(default_factory=History)
+    #: The held-out loss, as last measured.
+    validation: float | None = None
     #: The network at its lowest watched value, and how many iterations ago that was.
     best: list[Tensor] = field(default_factory=list)
     best_value: float = math.inf
@@ -63,26 +70,37 @@ class Loop:
                         _deferred_signals() as received,
                         torch.inference_mode() if on_cpu else nullcontext(),
                     ):
-                        self._advance_until(received, report)
+                        is_stopped = self._advance_until(received, report)
                         self._save()
+                    if is_stopped:
+                        raise Stopped
         finally:
             if self.record.best:
                 torch._foreach_copy_(self._tensors, self.record.best)
 
-    def _advance_until(self, received: list[int], report: Reporter) -> None:
+    def _advance_until(self, received: list[int], report: Reporter) -> bool:
+        """Return whether the callback asked to stop."""
         solver = self.solver
         while not self._finished:
             n_iter = solver.n_iter
             entry = solver.objective.named(solver.advance())
-            if solver.n_iter > n_iter:
-                self._close_iteration(entry)
-            text = f"iteration {solver.n_iter}  loss {entry['objective']:.5g}"
-            report(solver.progress, f"{text}  mean activation {entry['mean_activation']:.3g}")
+            points = self._points(n_iter + 1, entry if solver.n_iter > n_iter else None)
+            for point in points:
+                self.record.history.add(point)
+                report(solver.progress, in_words(point))
             if solver.ranks.count(len(received)):
                 received[:] = received or [signal.SIGINT]
-                return
+                return False
+            if self._is_told_to_stop(points):
+                return True
             if self.checkpoint and self.checkpoint.is_due:
                 self._save()
+        return False
+
+    def _is_told_to_stop(self, points: list[Point]) -> bool:
+        callback, ranks = self.solver.spec.callback, self.solver.ranks
+        with torch.inference_mode(False):
+            return bool(callback and ranks.count(ranks.leads and any(map(callback, points))))
 
     @property
     def _tensors(self) -> list[Tensor]:
@@ -98,14 +116,32 @@ class Loop:
         if stopping:
             value = entry["objective"]
             if stopping.validate:
-                value = entry["validation"] = stopping.validate()
+                value = record.validation = stopping.validate()
                 if value < record.best_value:
                     record.best = [tensor.clone() for tensor in self._tensors]
             improved = value < record.best_value * (1 - stopping.tol)
             record.n_stale = 0 if improved else record.n_stale + 1
             record.best_value = min(record.best_value, value)
-        for name, number in entry.items():
-            record.history.setdefault(name, []).append(number)
+
+    def _points(self, epoch: int, finished: Point | None) -> list[Point]:
+        """Take the solver's readings. If an iteration is ``finished``, these are its means."""
+        solver, record, points = self.solver, self.record, list[Point]()
+        for step, values, firings, n_rows in solver.readings:
+            points.append({"step": step, "epoch": epoch, **solver.objective.named(values.tolist())})
+            if solver.has_code:
+                (firings,), n_rows = solver.ranks.total([firings]), solver.ranks.count(n_rows)
+                points[-1] |= record.history.census(firings, n_rows)
+        solver.readings.clear()
+        earlier = record.validation
+        if finished:
+            self._close_iteration(finished)
+        if self.stopping and self.stopping.validate and points:
+            if record.validation is None:
+                record.validation = self.stopping.validate()
+            for point in points:
+                point["validation"] = record.validation if earlier is None else earlier
+            points[-1]["validation"] = record.validation
+        return points
 
     def _save(self) -> None:
         if self.checkpoint:

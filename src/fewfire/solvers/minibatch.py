@@ -17,6 +17,7 @@ from fewfire.network.activations import ACTIVATIONS
 from fewfire.network.feeds import Examples
 from fewfire.network.objective import Evaluation, Objective
 from fewfire.solvers.graphs import Replayed
+from fewfire.solvers.history import POINTS, Tally
 from fewfire.solvers.solver import Solver
 from fewfire.solvers.updates import Adam, Sgd, Soap
 from fewfire.spec import Spec
@@ -37,6 +38,7 @@ class MinibatchState:
     #: The values of this epoch's objectives, summed.
     epoch_values: list[float]
     rounded: bool
+    tally: Tally
     #: What the terms, and then the solver, gather from batch to batch.
     memory: list[Tensor] = field(default_factory=list)
     epoch: int = 0
@@ -66,6 +68,8 @@ class Minibatch(Solver):
     rate, n_steps, many_rows = 3e-3, 3000, 200_000
     #: The shares of a run over which the rate rises, and falls.
     warming, cooling = 0.05, 0.5
+    #: Whether units are so rarely on that every step must count them, not just a reading's last.
+    counts_always = False
 
     @classmethod
     def defaults(cls, spec: Spec, n_rows: int | None) -> dict[str, Any]:
@@ -107,10 +111,11 @@ class Minibatch(Solver):
             self._snapshot(),
             self._values.tolist(),
             rounded,
+            Tally.start(objective),
             objective.memory(),
         )
         self._batches: Iterator[Examples] | None = None
-        self._replayed = self._new_graph()
+        self._replayed, self._counts = self._new_graph(), False
 
     @property
     def n_iter(self) -> int:
@@ -143,15 +148,21 @@ class Minibatch(Solver):
             if state.update.is_stale(state.step):
                 self._refresh()
             self._rate.fill_(self._scheduled_rate())
+            is_read = self._is_read(state.step + 1, state.position + n_steps + 1)
+            self._counts = self.has_code and bool(is_read or self.counts_always or self._replayed)
             if self._replayed:
                 self._replayed(self._step, rows)
             else:
                 self._step(rows)
-            state.step += 1
-            n_steps += 1
+            state.step, n_steps = state.step + 1, n_steps + 1
+            state.tally.n_steps += 1
+            state.tally.n_rows += len(rows) * self._counts
+            if is_read:
+                self.readings.append(state.tally.read(state.step))
         self._review(before, n_steps)
         means = [total / max(state.position, 1) for total in state.epoch_values]
         if n_steps < length or (state.position == self._steps_per_epoch and not self._streams):
+            self.readings += [state.tally.read(state.step)] if state.tally.n_steps else []
             state.epoch, state.position, self._batches = state.epoch + 1, 0, None
             state.epoch_values = [0.0] * len(means)
             state.rounded = state.rounded and self.rounding_is_harmless(self._sample())
@@ -161,6 +172,13 @@ class Minibatch(Solver):
     def _length(self) -> int:
         """The run's steps, or 0 if its end is not known."""
         return 0 if self.spec.open_ended else (self._steps_per_epoch or 0) * self.spec.max_iter
+
+    def _is_read(self, step: int, position: int) -> bool:
+        """Whether the history gets a point after this step, at this place in its epoch."""
+        if not (length := self._steps_per_epoch):
+            return step % (step // POINTS + 1) == 0
+        parts = 1 if self.spec.open_ended else max(1, round(POINTS / self.spec.max_iter))
+        return position * parts // length > (position - 1) * parts // length
 
     def _update_rule(self) -> Sgd:
         return self.rule.start(self.network)
@@ -208,7 +226,13 @@ class Minibatch(Solver):
     def _step(self, rows: Examples) -> None:
         result = self._evaluate(rows, self._size, is_step=True)
         self._values += result.values
+        self.state.tally.values += result.values
+        if self._counts:
+            self._count(self.network.firings(result.trace.outputs[self.network.depth - 1]))
         self._descend(result)
+
+    def _count(self, firings: Tensor) -> None:
+        self.state.tally.firings += firings
 
     def _descend(self, result: Evaluation) -> None:
         self.state.update.step(self.network, result.gradients, self._rate)
@@ -250,7 +274,13 @@ class Minibatch(Solver):
             state.best_value = min(1.05 * best, value)
         else:
             self._recover()
-            values = (n_steps * self._evaluate_sample().values).tolist()
+            sound = self._evaluate_sample().values
+            values, self.readings = (
+                (n_steps * sound).tolist(),
+                [it._replace(values=sound) for it in self.readings],
+            )
+            torch.mul(sound, state.tally.n_steps, out=state.tally.values)
+            state.tally.firings.nan_to_num_(0)
         self._tend(is_sound)
         state.position += n_steps
         state.epoch_values = [a + b for a, b in zip(state.epoch_values, values, strict=True)]

@@ -14,6 +14,7 @@ from fewfire.network.objective import Objective
 from fewfire.network.products import has_fast_bfloat16
 from fewfire.network.sparse.code import dense
 from fewfire.solvers.basis import Basis
+from fewfire.solvers.history import Reading
 from fewfire.spec import Spec
 
 # Rounding to bfloat16 is given up once it changes the objective by this share.
@@ -38,6 +39,10 @@ class Solver(ABC):
         self.objective, self.source, self.n_rows, self.spec = objective, source, n_rows, spec
         self.network, self.ranks = objective.network, Ranks.join()
         self.generator = Generator(spec.device)
+        #: What `advance` has seen, until the loop takes it.
+        self.readings: list[Reading] = []
+        #: Whether the network has a code whose units fire once a row, or not at all.
+        self.has_code = self.network.depth < len(self.network.layers) and spec.repeats == 1
 
     @classmethod
     @abstractmethod

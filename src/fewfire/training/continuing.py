@@ -18,6 +18,7 @@ from fewfire.model.reconstructor import Reconstructor
 from fewfire.network.network import Network
 from fewfire.network.sparse.selection import SELECTIONS
 from fewfire.settings import AutoencoderSettings, chosen, listed, parameters, unless_auto
+from fewfire.solvers import history
 from fewfire.spec import NEGLIGIBLE_RATE, hidden, is_dictionary
 from fewfire.training.resolve import designed, planned, require_targets_in_range
 from fewfire.training.train import Keep, train
@@ -49,8 +50,8 @@ def partial_fit(s: AutoencoderSettings, start: Model | None, X: Any, keep: Keep 
     def joined(model: Model) -> Model:
         if start is None:
             return model
-        history = {name: start.history.get(name, []) + new for name, new in model.history.items()}
-        return replace(model, history=history or start.history, n_iter=start.n_iter + model.n_iter)
+        series = history.joined(start.history, model.history)
+        return replace(model, history=series, n_iter=start.n_iter + model.n_iter)
 
     return joined(train(spec, rows, start=start, keep=lambda model: keep(joined(model))))
 

@@ -16,6 +16,7 @@ from fewfire.model.model import Model
 from fewfire.network.network import Network
 from fewfire.settings import AutoencoderSettings, DenoisingSettings, StackSettings, unless_auto
 from fewfire.solvers.checkpoint import Checkpoint
+from fewfire.spec import Callback
 from fewfire.training.guarding import train_guarded
 from fewfire.training.identity import checkpoint_for
 from fewfire.training.resolve import child, draw_seed, planned, randomness, resolve, skew_borne
@@ -28,9 +29,15 @@ MOST_EPOCHS = 40
 Encoding = AutoencoderSettings | StackSettings
 
 
-def fit(s: Encoding, X: Any, checkpoint: PathLike | None = None, keep: Keep = id) -> Model:
+def fit(
+    s: Encoding,
+    X: Any,
+    checkpoint: PathLike | None = None,
+    keep: Keep = id,
+    callback: Callback | None = None,
+) -> Model:
     rows = first_rows(s, X)
-    return fit_encoder(s, X, rows, checkpoint_for(checkpoint, s, rows), keep)
+    return fit_encoder(s, X, rows, checkpoint_for(checkpoint, s, rows), keep, callback=callback)
 
 
 def first_rows(s: Encoding, X: Any, most_skew: float | None = None) -> Dataset:
@@ -49,10 +56,11 @@ def fit_encoder(
     checkpoint: Checkpoint | None,
     keep: Keep,
     learns: bool = True,
+    callback: Callback | None = None,
 ) -> Model:
     """Train a stack, or one autoencoder. Unless it ``learns``, it keeps its random weights."""
     if isinstance(s, AutoencoderSettings):
-        spec = resolve(s, rows)
+        spec = replace(resolve(s, rows), callback=callback)
         if learns:
             return train_guarded(s, spec, rows, checkpoint, keep)
         return train(
@@ -72,7 +80,7 @@ def fit_encoder(
             own.schema.scaling.floor[:] = -math.inf
         place = checkpoint and checkpoint.part(f"layer{number}")
         model = fit_encoder(
-            layer, codes, own, place, lambda m: keep(_unrolled(s, [*done, m])), learns
+            layer, codes, own, place, lambda m: keep(_unrolled(s, [*done, m])), learns, callback
         )
         done.append(model)
     del codes, own
@@ -85,7 +93,7 @@ def fit_encoder(
         checkpoint and checkpoint.part("whole"),
     )
     spec = replace(spec, max_iter=unless_auto(s.max_iter, min(spec.max_iter, MOST_EPOCHS)))
-    return train(spec, rows, start=stack, checkpoint=place, keep=keep)
+    return train(replace(spec, callback=callback), rows, start=stack, checkpoint=place, keep=keep)
 
 
 def _layers(s: StackSettings) -> Sequence[AutoencoderSettings]:
@@ -111,7 +119,7 @@ def _unrolled(s: StackSettings, parts: list[Model]) -> Model:
     network = Network([layer.to(first.network.like) for layer in layers], depth)
     names = "sparsity", "sparsity_target", "sparsity_weight"
     sparsity = {name: getattr(last.spec, name) for name in names}
-    spec = replace(first.spec, settings=s, tied=False, weight_decay=0.0, **sparsity)
+    spec = replace(first.spec, settings=s, tied=False, weight_decay=0.0, nested=(), **sparsity)
     return replace(
         last, schema=first.schema, spec=spec.for_network(network), network=network, parts=parts
     )

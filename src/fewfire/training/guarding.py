@@ -83,8 +83,9 @@ def _thinned(rows: Dataset) -> Dataset:
 
 def _informed(s: AutoencoderSettings, spec: Spec, trial: Model, n_rows: int) -> Spec | None:
     """Return how to train on all rows, or None if the trial had nearly its full length."""
-    best = int(np.argmin(trial.history["validation"]))
-    lost, learnt = (trial.history[name][best] for name in ("validation", "loss"))
+    epochs, losses, held = (np.array(trial.history[it]) for it in ("epoch", "loss", "validation"))
+    best, lost = int(epochs[held.argmin()]) - 1, float(held.min())
+    learnt = losses[epochs == best + 1].mean()
     may_decay = spec.noise and spec.output == "linear" and s.weight_decay == "auto"
     if may_decay and lost > OVERFIT * learnt:
         length = min(2 * best + 2, spec.max_iter)

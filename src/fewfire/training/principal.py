@@ -26,7 +26,9 @@ FEW_GAPS = 0.1
 
 def can_be_pca(spec: Spec, rows: Dataset) -> bool:
     """Whether the objective is PCA's, and the units can pass values through unbent."""
-    is_plain = not (spec.noise or spec.sparsity or spec.weight_decay or rows.schema.layout.shares)
+    is_plain = not (
+        spec.noise or spec.sparsity or spec.nested or spec.weight_decay or rows.schema.layout.shares
+    )
     is_straight = spec.activation in ("elu", "relu", "linear") and spec.loss == "squared"
     return is_plain and is_straight and spec.hidden[-1] == min(spec.widths)
 

@@ -78,6 +78,7 @@ def designed(s: AutoencoderSettings, schema: Schema, n_rows: int) -> Spec:
         sparsity_target=float(s.sparsity_target),
         sparsity_weight=_sparsity_weight(s, scaling),
         k=_active_units(s, width, widths[-1]),
+        nested=tuple(sorted({int(it) for it in settings.listed(s.nested)} - {widths[-1]})),
         noise=s.noise,
         noise_level=_noise_level(s, scaling),
     )
@@ -153,7 +154,11 @@ def _solver(spec: Spec, s: AutoencoderSettings, n_rows: int | None) -> str:
     asks_for_batches = s.batch_size != "auto" or s.learning_rate != "auto"
     large = n_rows * max(spec.n_weights, 50_000) > (5e10 if spec.sparsity else 1e10)
     large = large or lbfgs.memory_needed(spec, n_rows // Ranks.join().size) > 2e9
-    suits = smooth and not (spec.noise or asks_for_batches or large) and len(spec.hidden) <= 1
+    suits = (
+        smooth
+        and not (spec.noise or spec.nested or asks_for_batches or large)
+        and len(spec.hidden) <= 1
+    )
     return "lbfgs" if suits else "soap"
 
 

@@ -1,6 +1,7 @@
 """Training an autoencoder on a stream of rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, repeat
 from typing import Any
 
@@ -9,40 +10,55 @@ from torch import Tensor
 
 from fewfire.conflicts import check
 from fewfire.data.rows import gathered
-from fewfire.data.schema import Schema, StreamedDataset, infer_layout
+from fewfire.data.schema import Schema, StreamedDataset, infer_layout, targets_for
 from fewfire.errors import FewfireError
-from fewfire.io.matrices import as_tensor
+from fewfire.io.matrices import Recording, as_tensor
 from fewfire.model.model import Model
 from fewfire.rules import COUNT
 from fewfire.settings import AutoencoderSettings, chosen
-from fewfire.spec import is_dictionary
+from fewfire.spec import Callback, is_dictionary
 from fewfire.training.resolve import resolve
 from fewfire.training.train import Keep, train
 
 
 def fit_stream(
-    s: AutoencoderSettings, batches: Iterable[Any], n_rows: int | None, keep: Keep = id
+    s: AutoencoderSettings,
+    batches: Iterable[Any],
+    n_rows: int | None,
+    keep: Keep = id,
+    callback: Callback | None = None,
 ) -> Model:
+    s, rows = opened(s, batches, n_rows)
+    return train(replace(resolve(s, rows), callback=callback), rows, keep=keep)
+
+
+def opened(
+    s: AutoencoderSettings, batches: Iterable[Any], n_rows: int | None, is_paired: bool = False
+) -> tuple[AutoencoderSettings, StreamedDataset]:
     """The first chunk decides the columns, and the first window the scaling."""
     check(s)
     s = chosen(s, max_iter=1)
     _require_streamable(s, batches, n_rows)
-    rest = _chunks(batches)
+    rest = _chunks(batches, is_paired)
     if (head := next(rest, None)) is None:
         raise FewfireError("The stream is empty.")
-    layout = infer_layout(head, s)
+    layout = infer_layout(head[0], s)
+    if isinstance(batches, Recording):
+        layout, n_rows = replace(layout, origin=batches.origin), n_rows or batches.n_rows
 
-    def windows(chunks: Iterable[Any]) -> Iterator[Tensor]:
-        return gathered(as_tensor(layout.matrix(layout.intake(chunk))[:]) for chunk in chunks)
+    def tensors(chunk: Sequence[Any]) -> list[Tensor]:
+        rows = layout.matrix(layout.intake(chunk[0]))
+        targets = [targets_for(rows, it, rows.shape[0]) for it in chunk[1:]]
+        return [as_tensor(it[:]) for it in (rows, *targets)]
 
-    unread = windows(chain([head], rest))
+    unread = gathered(map(tensors, chain([head], rest)))
     first = next(unread)
-    passes = chain([chain([first], unread)], map(windows, map(_chunks, repeat(batches))))
-    schema = Schema.measured(layout, first, s, more=True)
+    later = (gathered(map(tensors, _chunks(it, is_paired))) for it in repeat(batches))
+    passes = chain([chain([first], unread)], later)
+    schema = Schema.measured(layout, first[0], s, more=True)
     # Allowing for gaps would slow a dictionary's step, and activations have none.
-    schema.scaling.has_gaps |= not is_dictionary(s, schema.width)
-    rows = StreamedDataset(schema, first, windows=passes.__next__, n_rows=n_rows)
-    return train(resolve(s, rows), rows, keep=keep)
+    schema.scaling.has_gaps |= bool(layout.shares) or not is_dictionary(s, schema.width)
+    return s, StreamedDataset(schema, *first, windows=passes.__next__, n_rows=n_rows)
 
 
 def _require_streamable(s: AutoencoderSettings, batches: Iterable[Any], n_rows: int | None) -> None:
@@ -58,9 +74,11 @@ def _require_streamable(s: AutoencoderSettings, batches: Iterable[Any], n_rows: 
         raise FewfireError(f"n_rows must be {COUNT.text}, not {n_rows!r}.")
 
 
-def _chunks(batches: Iterable[Any]) -> Iterator[Any]:
+def _chunks(batches: Iterable[Any], is_paired: bool) -> Iterator[Sequence[Any]]:
     for batch in batches:
         is_several = isinstance(batch, tuple | list) and batch and np.ndim(batch[0]) > 1
-        chunk = batch[0] if is_several else batch
-        if np.shape(chunk)[0]:
-            yield chunk
+        parts = batch if is_several else [batch]
+        if is_paired and len(parts) < 2:
+            raise FewfireError("A transcoder needs pairs (X, Y); of a language model, site='mlp'.")
+        if np.shape(parts[0])[0]:
+            yield parts[: 1 + is_paired]

@@ -22,10 +22,10 @@ TELLING_ROWS = 64
 
 def settled(objective: Objective, like: torch.Tensor, levels: dict[int, float]) -> Network:
     """Return the network for inference, in which no rule looks across rows."""
-    layers = [layer.to(like, copy=True) for layer in objective.network.layers]
+    network = objective.network.mapped(lambda layer: layer.to(like, copy=True))
     for index, level in levels.items():
-        layers[index].fields()["thresholds"].add_(level).clamp_(min=0)
-    return Network(layers, objective.network.depth)
+        network.layers[index].fields()["thresholds"].add_(level).clamp_(min=0)
+    return network
 
 
 def levels_on(objective: Objective, source: Source) -> dict[int, float]:

@@ -19,12 +19,11 @@ from fewfire.model.file import MODELS
 from fewfire.model.model import Model
 from fewfire.network import initial
 from fewfire.network.feeds import Examples, Feed
-from fewfire.network.network import Network
 from fewfire.network.objective import Objective
 from fewfire.network.sparse.code import dense
 from fewfire.solvers import SOLVERS
 from fewfire.solvers.checkpoint import Checkpoint
-from fewfire.solvers.loop import Loop, Stopping
+from fewfire.solvers.loop import Loop, Stopped, Stopping
 from fewfire.spec import Spec
 from fewfire.training import thresholds
 from fewfire.training.resolve import n_held_out
@@ -49,13 +48,12 @@ def train(
     with hardware.computing_on(spec.device):
         source = rows.source(spec.like)
         if start:
-            layers = [layer.trainable(spec.like) for layer in start.network.layers]
-            network = Network(layers, start.network.depth)
+            network = start.network.mapped(lambda layer: layer.trainable(spec.like))
         else:
             network = kind.random_network(spec, _generator(spec))
         network = network.tied() if spec.tied else network
         inherited: Any = {"parts": start.parts, "pictures": start.pictures} if start else {}
-        model = kind(rows.schema, spec, network, **inherited)
+        model = kind(rows.schema, replace(spec, callback=None), network, **inherited)
         objective = replace(model.objective(network), total=ranks.total)
         objective.feed = feed or objective.feed
         _centre(model, objective, source, is_new=start is None)
@@ -85,7 +83,7 @@ def train(
             if start and spec.open_ended:
                 levels = thresholds.steadied(start, spec, n_rows or 1, before, levels)
             trained = replace(model, network=thresholds.settled(objective, like, levels))
-            trained.history, trained.n_iter = loop.record.history, solver.n_iter
+            trained.history, trained.n_iter = loop.record.history.series, solver.n_iter
             trained.solver = solver.name if solver.n_iter else ""
             trained.momentum = solver.state if spec.open_ended else None
             keep(trained)
@@ -93,7 +91,7 @@ def train(
 
         try:
             loop.run()
-        except (KeyboardInterrupt, SystemExit):
+        except (KeyboardInterrupt, SystemExit, Stopped):
             result()
             raise
         if kind.rests_on_code:

@@ -90,5 +90,12 @@ def _starts(ordered: Tensor, count: int) -> Tensor:
 Signal = Tensor | SparseCode
 
 
+def added(first: Signal, second: Signal) -> Signal:
+    """Return the sum, overwriting the first. Two sparse codes must have the same entries."""
+    if isinstance(first, SparseCode) and isinstance(second, SparseCode):
+        return first.with_values(first.values.add_(second.values))
+    return dense(first).add_(dense(second))
+
+
 def dense(signal: Signal) -> Tensor:
     return signal.to_dense() if isinstance(signal, SparseCode) else signal
