@@ -90,3 +90,29 @@ def cli(tmp_path, monkeypatch, capsys):
         return out
 
     return run
+
+
+@pytest.fixture(scope="session")
+def story():
+    words = ["the", "cat", "sat", "on", "a", "mat", "naïve", "猫", "<b>", "and", "ran.\n"]
+    return " ".join(np.random.default_rng(0).choice(words, 1200))
+
+
+@pytest.fixture(scope="session")
+def tiny_gpt(tmp_path_factory):
+    """The folder of a GPT-2 with random weights, whose tokens are single bytes."""
+    import tokenizers
+    import transformers
+
+    level, folder = tokenizers.pre_tokenizers.ByteLevel, tmp_path_factory.mktemp("gpt")
+    vocabulary = {it: i for i, it in enumerate([*sorted(level.alphabet()), "<s>"])}
+    plain = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    plain.pre_tokenizer, plain.decoder = level(False), tokenizers.decoders.ByteLevel()
+    special = {"bos_token": "<s>", "eos_token": "<s>"}
+    transformers.PreTrainedTokenizerFast(tokenizer_object=plain, **special).save_pretrained(folder)
+    shape = {"n_embd": 16, "n_layer": 3, "n_head": 2, "n_positions": 128, "initializer_range": 0.3}
+    config = transformers.GPT2Config(vocab_size=257, bos_token_id=256, eos_token_id=256, **shape)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+    return folder

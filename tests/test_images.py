@@ -54,3 +54,8 @@ def test_varied_patches_keep_their_texture_at_every_brightness(patches):
     contrast = np.ptp(varied, (1, 2)) / np.ptp(patches, (1, 2)).clip(1e-9)
     assert (varied.min(), varied.max()) == pytest.approx((0, 1), abs=0.01)
     assert np.quantile(contrast, [0.1, 1]) == pytest.approx([0.55, 1], abs=0.05)
+
+
+def test_whitened_patches_keep_one_scale_for_a_sparse_autoencoder(patches):
+    model = ff.SparseAutoencoder(max_iter=1).fit(ff.images.whiten(patches))
+    assert model.scale_ == "pixels"

@@ -42,3 +42,18 @@ def test_charts_show_each_term_the_target_and_both_maps(case, labels):
     assert ff.plot.mean_activations(model, X, ax=axes[1]).lines[0].get_xdata()[0] == 0.1
     panels = ff.plot.code_map(model, X, labels[:200], ax=axes[2:])
     assert [len(panel.collections[0].get_offsets()) for panel in panels] == [200, 200]
+
+
+def test_a_map_s_legend_is_beside_it_an_outlier_at_its_edge_and_numbers_get_a_bar(digits, labels):
+    model, X = ff.Autoencoder(hidden=5).fit(digits), digits.copy()
+    X[0] *= 1e4
+    (figure := Figure((9, 4))).subplots()
+    panels = ff.plot.code_map(model, X, labels, ax=figure.axes[0])
+    figure.draw_without_rendering()
+    legend = panels[1].get_legend().get_window_extent()
+    assert panels[1].bbox.x1 <= legend.x0 < legend.x1 <= figure.bbox.x1
+    for panel in panels:
+        assert panel.collections[0].get_offsets()[:, 0].std() > np.ptp(panel.get_xlim()) / 10
+    panels = ff.plot.code_map(model, X, X[:, 20] + X[:, 21] / 7, ax=Figure().subplots())
+    assert panels[1].collections[0].colorbar
+    assert panels[1].get_legend() is None

@@ -98,8 +98,9 @@ def hidden(s: AutoencoderSettings, width: int, n_rows: int = 0) -> tuple[int, ..
         return (max(hidden(replace(s, nested=None), width, n_rows)[-1], 2 * max(listed(s.nested))),)
     if s.sparsity in SELECTIONS:
         # With more units than this for each row, they would only be copies of the rows.
-        most = min(8 * width, 16_384, n_rows // 4 if n_rows else 16_384)
-        return (max(most, 64, 4 * unless_auto(s.k, 1)),)
+        k = unless_auto(s.k, 1)
+        wanted = max(min(8 * width, 16_384), 64, 4 * k)
+        return (max(min(wanted, n_rows // 4) if n_rows else wanted, k),)
     if s.noise and not s.sparsity and n_rows >= 50_000 and 32 <= width <= 512:
         return 256, 256
     return (min(max(2 * width, 32), 256) if s.sparsity or s.noise else min(-(-width // 2), 128),)

@@ -77,3 +77,68 @@ def test_sharing_k_between_rows_reconstructs_real_rows_at_least_as_well(digits):
     X = digits * np.random.default_rng(0).uniform(0.2, 3, (1797, 1))
     topk, *others = (model.set_params(sparsity=name).fit(X).score(X) for name in FAMILY)
     assert min(others) >= topk
+
+
+def small(**changes):
+    settings = {"sparsity": "topk", "hidden": 96, "k": 3, "max_iter": 15, "random_state": 0}
+    return ff.SparseAutoencoder(**settings | changes)
+
+
+@pytest.mark.parametrize(("every", "times"), [(1000, 1000), (16, 30)])
+def test_huge_rows_ruin_neither_the_dictionary_nor_the_typical_figure(mixtures, every, times):
+    X, spoilt = mixtures[0], mixtures[0].copy()
+    spoilt[::every] += (
+        times * 15 * np.float32(mixtures[1][0]) * np.linspace(0.8, 1.2, len(X[::every]))[:, None]
+    )
+    clean = small().fit(X).evaluate(X)
+    for model in small().fit(spoilt), small().fit_stream([spoilt], len(X)):
+        assert model.score(X) > clean.explained_variance - 0.05
+    found = ff.Autoencoder(hidden=1, scale=None).fit(spoilt).evaluate(spoilt)
+    assert found.explained_variance > 0.9 > 0.3 > found.typical_explained_variance
+
+
+def test_sequences_are_learnt_by_token_and_pictures_whole(mixtures, tmp_path):
+    X = mixtures[0]
+    sequences, flat = X.reshape(100, 40, 24), small(max_iter=1).fit(X)
+    np.save(tmp_path / "0.npy", sequences)
+    for model in (
+        small(max_iter=1).fit(sequences),
+        small().fit_stream(list(sequences[:, None])),
+        small(max_iter=1).fit(ff.read(tmp_path)),
+    ):
+        assert model.n_features_in_ == 24
+    assert (flat.transform(sequences) != flat.transform(X)).nnz == 0
+    np.testing.assert_array_equal(
+        flat.reconstruct(sequences), flat.reconstruct(X).reshape(100, 40, 24)
+    )
+    assert (
+        small(max_iter=1).fit(sequences.cumsum(2) - sequences.cumsum(2).mean(0)).n_features_in_
+        == 960
+    )
+
+
+@pytest.mark.parametrize("n_rows", [30, 60, 300])
+def test_the_default_width_holds_no_training_row(n_rows):
+    X = np.random.default_rng(0).normal(size=(n_rows, 256)).astype("f")
+    atoms = ff.SparseAutoencoder(sparsity="topk", random_state=0).fit(X).directions_
+    rows, atoms = (it / np.linalg.norm(it, axis=1, keepdims=True) for it in (X - X.mean(0), atoms))
+    assert (rows @ atoms.T).max() < 0.95
+
+
+@pytest.mark.parametrize("sparsity", ["batch_topk", "l1"])
+def test_a_nested_prefix_reconstructs_nearly_as_a_dictionary_of_its_size(digits, sparsity):
+    def left(**changes):
+        model = small(
+            sparsity=sparsity, k=8, max_iter=40, scale="auto", output="linear", **changes
+        ).fit(digits)
+        codes = model.transform(digits) * (np.arange(model.hidden_[0]) < 24)
+        return np.mean((model.inverse_transform(codes) - digits) ** 2)
+
+    assert left(nested=(24, 48)) < 1.25 * left(hidden=24) < left() / 1.5
+
+
+@pytest.mark.parametrize("changes", [{}, {"sparsity": "kl"}, {"sparsity": None, "hidden": (9, 4)}])
+def test_directions_are_what_a_unit_adds_in_the_user_s_units(mixtures, changes):
+    model = small(max_iter=2, **changes).fit(mixtures[0] * np.arange(1, 25))
+    rows = model.inverse_transform(np.eye(model.hidden_[-1] + 1, model.hidden_[-1]))
+    np.testing.assert_allclose(model.directions_, rows[:-1] - rows[-1], atol=1e-6)

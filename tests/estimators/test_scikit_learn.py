@@ -21,6 +21,7 @@ ESTIMATORS = [
     ff.AutoencoderClassifier(QUICK, max_iter=2),
     ff.AutoencoderDetector(QUICK),
     ff.AutoencoderImputer(QUICK),
+    ff.Transcoder(8, 2, max_iter=2),
 ]
 
 

@@ -11,6 +11,8 @@ from safetensors.numpy import load_file
 
 import fewfire as ff
 
+pytestmark = pytest.mark.filterwarnings("ignore:SAELens will skip")
+
 
 def dense(codes):
     return scipy.sparse.csr_array(codes).toarray()
@@ -108,3 +110,29 @@ def test_sparsify_opens_ours_and_we_open_its(X, tmp_path, monkeypatch):
             1, result.latent_indices, result.latent_acts
         )
         assert_same(ours, X, codes, result.sae_out)
+
+
+@pytest.mark.parametrize("skip", [False, True])
+def test_a_transcoder_s_folder_opens_with_the_same_predictions(X, tmp_path, skip):
+    model = ff.Transcoder(64, 4, skip, max_iter=2).fit(X, np.abs(X[:, ::-1]))
+    ff.export(model, tmp_path, to="sparsify")
+    ff.load(tmp_path).save(tmp_path / "ours")
+    np.testing.assert_allclose(ff.load(tmp_path / "ours").predict(X), model.predict(X), atol=1e-3)
+
+
+@torch.no_grad()
+@pytest.mark.filterwarnings("ignore:.*CUDA is not available")
+def test_transcoders_go_both_ways_with_sparsify(X, tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARSIFY_DISABLE_TRITON", "1")
+    package, model = peer("sparsify"), ff.Transcoder(64, 4, max_iter=2).fit(X, np.abs(X[:, ::-1]))
+    ff.export(model, tmp_path / "ours", to="sparsify")
+    config = package.SparseCoderConfig(
+        expansion_factor=2, k=5, transcode=True, skip_connection=True
+    )
+    fresh = package.SparseCoder(24, config)
+    for parameter in fresh.parameters():
+        parameter.normal_(0, 0.1)
+    fresh.save_to_disk(tmp_path / "theirs")
+    loaded = package.SparseCoder.load_from_disk(tmp_path / "ours")
+    for ours, theirs in (model, loaded), (ff.load(tmp_path / "theirs"), fresh):
+        np.testing.assert_allclose(ours.predict(X), theirs(torch.tensor(X)).sae_out, atol=1e-3)

@@ -38,6 +38,8 @@ def examples():
         "sparse": ff.SparseAutoencoder(**small, random_state=np.random.RandomState(0)).fit(ROWS),
         "topk": ff.SparseAutoencoder(**small, sparsity="topk", k=2).fit(ROWS.astype("f")),
         "jumprelu": ff.SparseAutoencoder(**small, sparsity="jumprelu", k=2).fit(ROWS),
+        "nested": ff.SparseAutoencoder(**small, sparsity="topk", k=2, nested=2).fit(ROWS),
+        "transcoder": ff.Transcoder(**small, k=2).fit(ROWS, np.abs(ROWS[:, :3])),
         "denoising": ff.DenoisingAutoencoder(**small).fit(TABLE),
         "stack": ff.StackedAutoencoder(layers, max_iter=2).fit(ROWS),
         "classifier": ff.AutoencoderClassifier(frozen, max_iter=2).fit(ROWS, TABLE["kind"]),
@@ -74,6 +76,8 @@ def outputs(model):
     if hasattr(model, "gaps"):
         return {"filled": numbers(model.transform(X))}
     code = {"code": scipy.sparse.csr_array(model.transform(X)).toarray()}
+    if isinstance(model, ff.Transcoder):
+        return code | {"prediction": model.predict(X)}
     if hasattr(model, "predict"):
         return code | {"probabilities": model.predict_proba(X)}
     if isinstance(model, ff.PatchFeatures):

@@ -10,7 +10,10 @@ from fewfire.network import objective as objective_module
 from fewfire.network.activations import ACTIVATIONS
 from fewfire.network.feeds import Examples
 from fewfire.network.initial import random_autoencoder
+from fewfire.network.layers import layer_of
 from fewfire.network.losses import row_loss
+from fewfire.network.nesting import Nested
+from fewfire.network.network import Network
 from fewfire.network.objective import Objective
 from fewfire.network.penalties import PENALTIES
 from fewfire.network.sparse.selection import SELECTIONS
@@ -60,7 +63,7 @@ def penalty(sparsity, activation, code, decoder):
     return (q - TARGET) ** 2 if sparsity == "squared" else code.abs().mean(0) * decoder.norm(dim=1)
 
 
-def reference(network, inputs, activation, sparsity, loss_of):
+def reference(network, inputs, activation, sparsity, loss_of, prefixes=()):
     leaves = [parameter.clone().requires_grad_() for parameter in network.parameters]
     signal, value = inputs, DECAY / 2 * sum((m**2).sum() for m in leaves[: len(network.matrices)])
     for index, layer in enumerate(network.layers):
@@ -70,6 +73,8 @@ def reference(network, inputs, activation, sparsity, loss_of):
             value = value + WEIGHT * penalty(sparsity, activation, signal, weight).sum()
         z = (signal - (0 if layer.centre is None else layer.centre)) @ weight
         z = z + leaves[network.slot(layer.bias)]
+        for m in prefixes if index == network.depth else ():
+            value = value + loss_of(z - signal[:, m:] @ weight[m:]) / N
         if index == network.depth - 1 and sparsity in SELECTIONS:
             scores = z.detach() - layer.activation.thresholds
             cut = (
@@ -80,6 +85,9 @@ def reference(network, inputs, activation, sparsity, loss_of):
             signal = F.relu(z) * (scores >= cut)
         else:
             signal = FUNCTIONS[activation](z)
+    if skip := network.bypass:
+        z = z + (inputs - skip.centre) @ leaves[network.slot(skip.matrix)]
+        z = z + leaves[network.slot(skip.bias)]
     value = value + loss_of(z) / N
     return value, torch.autograd.grad(value, leaves, allow_unused=True)
 
@@ -197,3 +205,25 @@ def test_kl_is_finite_when_every_unit_saturates(device, bias):
     objective.network.layers[0].bias.fill_(bias)
     result = objective.evaluate([objective.block(Examples(inputs, targets))], N)
     assert all(part.isfinite().all() for part in [result.values, *result.gradients])
+
+
+@pytest.mark.parametrize("sparsity", ["topk", "batch_topk", "l1", "kl"])
+def test_nested_prefixes_agree_with_autograd(device, sparsity):
+    unit = "sigmoid" if sparsity == "kl" else "relu"
+    for ending, tied in product(ENDINGS, [False, True]):
+        objective, inputs, targets = build(device, [6, 16], unit, sparsity, tied, ending)
+        network, loss = objective.network, plain_loss(ending, targets)
+        objective.terms.insert(1, Nested(objective.terms[0].loss, (3, 4, 9), network))
+        expected = reference(network, inputs, unit, sparsity, loss, prefixes=(3, 4, 9))
+        assert_agrees(objective, Examples(inputs, targets), expected)
+
+
+def test_a_transcoder_s_skip_agrees_with_autograd(device):
+    objective, inputs, targets = build(device, [6, 16], "relu", "topk", False, ENDINGS[0])
+    layers = objective.network.layers
+    skip = layer_of(targets[:6].clone(), targets[7].clone(), "linear")
+    skip.shift_centre(layers[0].centre)
+    objective.network = network = Network(layers, 1, skip)
+    expected = reference(network, inputs, "relu", "topk", plain_loss(ENDINGS[0], targets))
+    assert len(expected[1]) == 6
+    assert_agrees(objective, Examples(inputs, targets), expected, block_size=10)

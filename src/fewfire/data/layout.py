@@ -168,9 +168,7 @@ class Layout:
 
     def facts(self) -> dict[str, str]:
         """Return what was guessed about the columns, in words."""
-        names = [self.origin.get(it) for it in ("hook_name", "hook_name_out")]
-        place = filter(None, [self.origin.get("model_name"), " to ".join(filter(None, names))])
-        return {"Activations": ", ".join(map(str, place))} if any(names) else {}
+        return {}
 
     def intake(self, X: Any) -> Data:
         return intake(X, may_hold_text=not self.is_plain)

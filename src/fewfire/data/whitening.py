@@ -17,5 +17,5 @@ def whitening(centred: Tensor, epsilon: float | None = None) -> tuple[Tensor, Te
     _, strengths, axes = torch.linalg.svd(rows.double(), full_matrices=False)
     variances = (strengths**2 if is_wide else strengths) / len(centred)
     ridge = RIDGE * variances.sum() / centred.shape[1] if epsilon is None else epsilon
-    gains = torch.where(variances > 1e-13 * variances[0], (variances + ridge).rsqrt(), 0)
+    gains = torch.where(variances + ridge > 1e-13 * variances[0], (variances + ridge).rsqrt(), 0)
     return (axes.T * gains).to(centred), axes.to(centred)

@@ -27,9 +27,13 @@ def facts(model: Model) -> dict[str, str]:
     n_warped = int((schema.scaling.knee > 0).sum())
     found = {
         "Model": model.settings.kind,
-        "Input": " × ".join(map(str, schema.layout.shape)),
+        "Input": " × ".join(map(str, schema.layout.shape))
+        + ", for each row or token" * schema.layout.by_token,
         "Scaling": _SCALES[schema.scaling.method] + f"; {n_warped} warped" * bool(n_warped),
     }
+    origin = schema.layout.origin
+    if hooks := " to ".join(filter(None, map(origin.get, ("hook_name", "hook_name_out")))):
+        found["Activations"] = f"{hooks} of {origin.get('model_name') or 'a language model'}"
     if own := model.facts():
         return found | own
     found |= {

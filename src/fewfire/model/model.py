@@ -103,11 +103,11 @@ class Model(ABC):
     def objective(self, network: Network) -> Objective:
         spec = self.spec
         terms: list[Term] = [Error(self.loss), WeightDecay(spec.weight_decay)]
+        terms += [Nested(self.loss, spec.nested, network)] if spec.nested else []
         if spec.sparsity in PENALTIES:
             units: Any = network.code_layer.activation
             penalty = PENALTIES[spec.sparsity](spec.sparsity_weight, spec.sparsity_target, units)
             terms.append(Sparsity(penalty, network))
-        terms += [Nested(self.loss, spec.nested, network)] if spec.nested else []
         return Objective(network, terms, self.feed(network.like), spec.dropout)
 
     @property

@@ -30,7 +30,7 @@ class Trace:
 
     def push(self, index: int, derivative: Signal) -> None:
         self.pushes[index] = (
-            added(derivative, self.pushes[index]) if index in self.pushes else derivative
+            added(self.pushes[index], derivative) if index in self.pushes else derivative
         )
 
 

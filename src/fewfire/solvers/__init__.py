@@ -11,4 +11,5 @@ SOLVERS: dict[str, type[Solver]] = {
     "dictionary soap": dictionary.DictionarySoap,
     "dictionary adam": dictionary.DictionaryDescent,
     "dictionary sgd": dictionary.DictionarySgd,
+    "transcoder": dictionary.TranscoderDescent,
 }

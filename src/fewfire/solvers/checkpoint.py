@@ -13,7 +13,7 @@ from fewfire.io.atomic import require_writable
 from fewfire.machine.ranks import Ranks
 from fewfire.solvers.basis import Basis
 from fewfire.solvers.curvature import LayerCurvature
-from fewfire.solvers.dictionary import DictionaryAdam
+from fewfire.solvers.dictionary import DictionaryAdam, TranscoderAdam
 from fewfire.solvers.history import History, Tally
 from fewfire.solvers.lbfgs import LbfgsState
 from fewfire.solvers.minibatch import MinibatchState
@@ -24,7 +24,7 @@ INTERVAL = 5.0
 
 _CLASSES = (
     *(LbfgsState, MinibatchState, LayerCurvature, Basis, History, Tally),
-    *(Sgd, Adam, Soap, DictionaryAdam),
+    *(Sgd, Adam, Soap, DictionaryAdam, TranscoderAdam),
 )
 
 

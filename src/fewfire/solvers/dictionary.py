@@ -10,18 +10,17 @@ from torch.nn.functional import normalize
 
 from fewfire.data.rows import Source
 from fewfire.network.layers import row_norms
-from fewfire.network.network import Network
+from fewfire.network.network import Network, Trace
 from fewfire.network.objective import Evaluation, Objective
 from fewfire.network.sparse.acceleration import kernels_for
 from fewfire.network.sparse.code import dense
-from fewfire.solvers.history import PATIENCE
 from fewfire.solvers.minibatch import Minibatch, MinibatchState
-from fewfire.solvers.seeding import seed, set_norms
+from fewfire.solvers.seeding import seed, seed_pairs, set_norms
 from fewfire.solvers.updates import Adam, Sgd, Soap
 from fewfire.spec import NEGLIGIBLE_RATE, Spec
 
-#: A transcoder's skip starts near its best, and every row moves it. So it takes smaller steps.
-SKIP_RATE = 0.1
+#: A unit is revived if it stays silent while the average unit fires this many times.
+PATIENCE = 300
 
 
 @dataclass
@@ -98,6 +97,10 @@ class DictionarySolver(Minibatch):
             self._revive(firings)
             firings.zero_()
 
+    def _cues(self, trace: Trace, residuals: Tensor) -> Tensor:
+        """Return what a unit that is to mend each row should look for."""
+        return residuals
+
     def _revive(self, firings: Tensor) -> None:
         """Point dead units at what is missing from a sample's worst reconstructions."""
         encoder, ranks = self.network.code_layer, self.ranks
@@ -106,9 +109,7 @@ class DictionarySolver(Minibatch):
         dead = (firings == 0).nonzero()[: ranks.count(len(residuals) * ranks.leads) // 2, 0]
         if not len(dead):
             return
-        # A transcoder's unit looks for the row's input.
-        is_paired = self._sample().targets is not self._sample().inputs
-        cues = dense(before.trace.operands[0]) if is_paired else residuals
+        cues = self._cues(before.trace, residuals)
         pairs = [it.new_empty(len(dead), it.shape[1]) for it in (cues, residuals)]
         if ranks.leads:
             badness = torch.linalg.vector_norm(residuals / residuals.abs().mean(), dim=1) ** 4
@@ -139,6 +140,8 @@ class DictionarySgd(DictionarySolver):
 class DictionaryDescent(DictionarySolver):
     """Adam, with a rate for each parameter that suits its size."""
 
+    rule = DictionaryAdam
+
     def carry_on(self, earlier: MinibatchState) -> None:
         factors = self.state.update.factors
         super().carry_on(earlier)
@@ -157,9 +160,8 @@ class DictionaryDescent(DictionarySolver):
             id(self._decoder.bias): 0.3,
         }
         special[id(encoder.bias)] = 1.6 * row_norm / size
-        if bypass := self.network.bypass:
-            special |= {id(bypass.matrix): SKIP_RATE, id(bypass.bias): 0.0}
-        rule = DictionaryAdam.start(self.network)
+        rule = self.rule.start(self.network)
+        assert isinstance(rule, DictionaryAdam)
         rule.factors = [special.get(id(parameter), 1.0) for parameter in self.network.parameters]
         return rule
 
@@ -176,3 +178,28 @@ class DictionaryDescent(DictionarySolver):
             self.network.parameters, contiguous, *rule.moments, rule.factors, strict=True
         ):
             kernels.adam(tensors, rule.count, self._rate, factor, rule.betas, tensors[0] is atoms)
+
+
+class TranscoderAdam(DictionaryAdam):
+    """The units that fire change quickly, so old gradients are worth still less."""
+
+    betas = (0.4, 0.97)
+
+
+class TranscoderDescent(DictionaryDescent):
+    rule = TranscoderAdam
+
+    @classmethod
+    def suit(cls, objective: Objective, source: Source, generator: Generator) -> None:
+        seed_pairs(objective, source, generator)
+
+    def _update_rule(self) -> Sgd:
+        """The skip starts near its best, and every row moves it. So it takes smaller steps."""
+        rule: Any = super()._update_rule()
+        if bypass := self.network.bypass:
+            rule.factors[self.network.slot(bypass.matrix)] = 0.4
+            rule.factors[self.network.slot(bypass.bias)] = 0.0
+        return rule
+
+    def _cues(self, trace: Trace, residuals: Tensor) -> Tensor:
+        return dense(trace.operands[0])

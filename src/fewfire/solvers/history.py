@@ -14,8 +14,8 @@ from fewfire.spec import Callback
 
 #: A history of twice as many points is thinned to this many.
 POINTS = 100
-#: A unit is dead if it stays silent while the average unit fires this many times.
-PATIENCE = 300
+#: A unit counts as dead if it has not fired for this many points.
+SILENCE = 10
 
 Point = dict[str, float]
 Series = dict[str, list[float]]
@@ -56,21 +56,16 @@ class Tally:
 @dataclass
 class History:
     series: Series = field(default_factory=dict)
-    #: How often the average unit has fired, and what that was when each unit last did.
-    clock: float = 0.0
-    last_fired: Tensor | None = None
+    #: For each unit, the points since it last fired.
+    silence: Tensor | None = None
 
     def census(self, firings: Tensor, n_rows: int) -> Point:
         if not n_rows:  # A stream has ended between two counts.
             return {name: self.series[name][-1] for name in ("active_units", "dead_share")}
-        total, before = float(firings.sum()), self.last_fired
-        self.clock += total / len(firings)
-        before = (
-            torch.full_like(firings, -math.inf, dtype=torch.float64) if before is None else before
-        )
-        self.last_fired = before.masked_fill(firings > 0, self.clock)
-        n_dead = int((self.last_fired < self.clock - PATIENCE).sum())
-        return {"active_units": total / n_rows, "dead_share": n_dead / len(firings)}
+        before = torch.full_like(firings, SILENCE) if self.silence is None else self.silence
+        self.silence = (before + 1).masked_fill_(firings > 0, 0)
+        n_dead = int((self.silence >= SILENCE).sum())
+        return {"active_units": float(firings.sum()) / n_rows, "dead_share": n_dead / len(firings)}
 
     def add(self, point: Point) -> None:
         for name, number in point.items():

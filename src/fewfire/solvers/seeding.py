@@ -1,7 +1,5 @@
 """Starting a one-layer dictionary from rows of the data. That is worth most of an epoch."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Generator, Tensor
 from torch.nn.functional import normalize
@@ -26,46 +24,69 @@ def set_norms(network: Network, norms: Tensor | float) -> None:
 
 
 def seed(objective: Objective, source: Source, generator: Generator) -> None:
-    """Each unit starts from a row that is unlike the others' rows.
+    """Each atom starts from a row that is unlike the others' rows.
 
-    Rows and filters are partly whitened, so that the directions which all rows share do not make
-    all units fire together. A transcoder's atom is what the skip misses of that row's target.
+    Atoms and filters are partly whitened, so that the directions which all rows share do not make
+    all units fire together.
     """
     network, ranks = objective.network, Ranks.join()
     encoder, decoder = network.layers
-    n_inputs, width = encoder.widths
-    sample = objective.feed(source.sample(min(8 * width, 2**27 // n_inputs)), None)
-    count = ranks.count(min(width, len(sample) // 4) * ranks.leads)
+    rows, _, count = _sample(objective, source, 8, generator)
     if not count:
         return
-    order = torch.randperm(len(sample), generator=generator, device=network.device)
-    rows = targets = dense(encoder.operand(sample.inputs))[order].to(network.dtype)
-    whitened = _whitening(rows[:2048], ranks)
-    if is_paired := sample.targets is not sample.inputs:
-        targets = _unexplained(network, rows, sample.targets[order] - decoder.bias, ranks)
-    chosen = _unlike(rows, count) if ranks.leads else order.new_zeros(count)
-    filters = ranks.from_leader(whitened(rows[chosen]))
-    atoms = ranks.from_leader(normalize(targets[chosen], dim=1)) if is_paired else filters
-    # A little of the random start keeps apart the atoms of duplicate or all-zero rows.
-    decoder.weight[:count] = atoms.add(normalize(decoder.weight[:count], dim=1), alpha=0.05)
-    set_norms(network, 1)
-    if encoder.matrix is decoder.matrix:
-        return
-    if is_paired:
-        encoder.weight.T[:count] = filters.add_(encoder.weight.T[:count], alpha=0.05)
-    encoder.weight.T.copy_(whitened(whitened(encoder.weight.T if is_paired else decoder.weight)))
-    # Similar atoms fire together and overshoot: scale the filters by the best factor.
-    assert encoder.centre is not None
-    output = dense(network.run(rows[:512] + encoder.centre)) - decoder.bias
-    fit, norm = ranks.total([inner(output, targets[:512]), inner(output, output)])
-    encoder.matrix.mul_((fit / norm).nan_to_num(1).clamp(0.02, 1))
-
-
-def _whitening(rows: Tensor, ranks: Ranks) -> Callable[[Tensor], Tensor]:
-    basis = Basis.of(rows, 64, ranks)
-    (squares,) = ranks.total([basis.rotate(rows, 1).square_().sum(0)])
+    basis = Basis.of(rows[:2048], 64, ranks)
+    (squares,) = ranks.total([basis.rotate(rows[:2048], 1).square_().sum(0)])
     factors = (squares / squares.mean().clamp(min=1e-30) + 0.05) ** -0.25
-    return lambda it: normalize(basis.unrotate(basis.rotate(it, 1).mul_(factors), 1), dim=1)
+
+    def whitened(directions: Tensor) -> Tensor:
+        return normalize(basis.unrotate(basis.rotate(directions, 1).mul_(factors), 1), dim=1)
+
+    _start(
+        decoder.weight,
+        whitened(_unlike(rows, count)) if ranks.leads else rows.new_empty(count, rows.shape[1]),
+    )
+    if encoder.matrix is not decoder.matrix:
+        encoder.weight.T.copy_(whitened(whitened(decoder.weight)))
+        _scale_filters(network, rows[:512], rows[:512])
+
+
+def seed_pairs(objective: Objective, source: Source, generator: Generator) -> None:
+    """Each unit looks for one row's input, and adds what a linear map misses of its target."""
+    network, ranks = objective.network, Ranks.join()
+    inputs, targets, count = _sample(objective, source, 4, generator)
+    targets = _unexplained(network, inputs, targets - network.layers[1].bias, ranks)
+    for weights, rows in (network.layers[0].weight.T, inputs), (network.layers[1].weight, targets):
+        _start(weights, rows[:count] if ranks.leads else rows.new_empty(count, rows.shape[1]))
+    _scale_filters(network, inputs[-512:], targets[-512:])
+
+
+def _sample(
+    objective: Objective, source: Source, rows_a_unit: int, generator: Generator
+) -> tuple[Tensor, Tensor, int]:
+    """Return shuffled centred inputs, their targets, and how many units are to start from one."""
+    encoder, ranks = objective.network.layers[0], Ranks.join()
+    n_inputs, width = encoder.widths
+    rows = objective.feed(source.sample(min(rows_a_unit * width, 2**27 // n_inputs)), None)
+    order = torch.randperm(len(rows), generator=generator, device=encoder.bias.device)
+    inputs = dense(encoder.operand(rows.inputs))[order]
+    targets = inputs if rows.targets is rows.inputs else rows.targets[order]
+    return inputs, targets, ranks.count(min(width, len(rows) // 4) * ranks.leads)
+
+
+def _start(weights: Tensor, rows: Tensor) -> None:
+    """A little of the random start keeps apart the units of duplicate or all-zero rows."""
+    weights.copy_(normalize(weights, dim=1))
+    own = weights[: len(rows)].mul_(0.05).add_(Ranks.join().from_leader(normalize(rows, dim=1)))
+    own.copy_(normalize(own, dim=1))
+
+
+def _scale_filters(network: Network, inputs: Tensor, targets: Tensor) -> None:
+    """Similar units fire together and overshoot: scale the filters by the best factor."""
+    encoder, decoder = network.layers
+    assert encoder.centre is not None
+    output = dense(network.run(inputs + encoder.centre)) - decoder.bias
+    fit, norm = Ranks.join().total([inner(output, targets), inner(output, output)])
+    encoder.matrix.mul_((fit / norm).nan_to_num(1).clamp(0.02, 1))
 
 
 def _unexplained(network: Network, inputs: Tensor, targets: Tensor, ranks: Ranks) -> Tensor:
@@ -79,10 +100,9 @@ def _unexplained(network: Network, inputs: Tensor, targets: Tensor, ranks: Ranks
 
 
 def _unlike(rows: Tensor, count: int) -> Tensor:
-    """Return the numbers of ``count`` rows: from each batch, those least like any seen before."""
+    """Choose ``count`` directions: from each batch of rows, those least like any seen before."""
     dtype = torch.bfloat16 if has_fast_bfloat16(rows.device) else rows.dtype
     chosen = rows.new_empty(count, rows.shape[1], dtype=dtype)
-    numbers, n_seen = [], 0
     n_batches = -(-len(rows) // (1024 if rows.is_cpu else 4096))
     for index, batch in enumerate(rows.tensor_split(n_batches)):
         start, stop = count * index // n_batches, count * (index + 1) // n_batches
@@ -90,10 +110,8 @@ def _unlike(rows: Tensor, count: int) -> Tensor:
         likeness = product(batch, batch.T).tril_(-1).amax(1)
         if start:
             likeness = torch.maximum(likeness, _greatest_products(batch, chosen[:start]))
-        places = likeness.topk(stop - start, largest=False).indices
-        chosen[start:stop], n_seen = batch[places], n_seen + len(batch)
-        numbers.append(places + (n_seen - len(batch)))
-    return torch.cat(numbers)
+        chosen[start:stop] = batch[likeness.topk(stop - start, largest=False).indices]
+    return chosen.to(rows.dtype)
 
 
 def _greatest_products(rows: Tensor, others: Tensor) -> Tensor:

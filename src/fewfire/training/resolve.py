@@ -180,7 +180,9 @@ def _active_units(s: AutoencoderSettings, width: int, n_units: int) -> int:
     """Return ``k``, or 0 if the code is not of the top-k family."""
     if s.sparsity not in SELECTIONS:
         return 0
-    k = int(unless_auto(s.k, max(1, min(32, width // 4 + 1, n_units // 8))))
+    # With one or two of a few units, each would be the copy of a row.
+    fewest = min(n_units, 8) if isinstance(s.hidden, str) else 1
+    k = int(unless_auto(s.k, min(32, width // 4 + 1, max(n_units // 8, fewest))))
     if k > n_units:
         raise FewfireError(
             f"k={k} cannot be used with hidden={n_units}: k counts the code's units."

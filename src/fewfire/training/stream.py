@@ -9,15 +9,16 @@ import numpy as np
 from torch import Tensor
 
 from fewfire.conflicts import check
-from fewfire.data.rows import gathered
+from fewfire.data.rows import WINDOW_VALUES, gathered
 from fewfire.data.schema import Schema, StreamedDataset, infer_layout, targets_for
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Recording, as_tensor
+from fewfire.machine.ranks import Ranks
 from fewfire.model.model import Model
 from fewfire.rules import COUNT
-from fewfire.settings import AutoencoderSettings, chosen
+from fewfire.settings import SELECTIONS, AutoencoderSettings, chosen
 from fewfire.spec import Callback, is_dictionary
-from fewfire.training.resolve import resolve
+from fewfire.training.resolve import designed, resolve
 from fewfire.training.train import Keep, train
 
 
@@ -58,6 +59,10 @@ def opened(
     schema = Schema.measured(layout, first[0], s, more=True)
     # Allowing for gaps would slow a dictionary's step, and activations have none.
     schema.scaling.has_gaps |= bool(layout.shares) or not is_dictionary(s, schema.width)
+    is_all = first[0].numel() < WINDOW_VALUES and Ranks.join().size == 1
+    if s.sparsity in SELECTIONS and (count := len(first[0]) if is_all else n_rows):
+        spec = designed(s, replace(schema, provisional=None), count)
+        s = chosen(s, hidden=spec.hidden, k=spec.k)
     return s, StreamedDataset(schema, *first, windows=passes.__next__, n_rows=n_rows)
 
 
