@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array
@@ -16,6 +16,13 @@ from fewfire.settings import TARGETED
 
 #: What a history has besides the objective and its terms.
 _NOT_TERMS = "step", "epoch", "mean_activation", "active_units", "dead_share"
+
+
+class _PlainMinors(LogFormatter):
+    """Labels the ticks that a logarithmic axis would, but as 0.6 and not 6 × 10⁻¹."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return f"{x:g}" if super().__call__(x, pos) else ""
 
 
 def history(model: Fitted, *names: str, ax: Axes | None = None) -> Axes:
@@ -33,6 +40,9 @@ def history(model: Fitted, *names: str, ax: Axes | None = None) -> Axes:
     is_positive = bool(curves) and not set(names) & set(_NOT_TERMS)
     ax.set(xlabel="step", yscale="log" if is_positive else "linear")
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    if is_positive:
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set_minor_formatter(_PlainMinors(labelOnlyBase=False))
     if curves:
         ax.legend(loc="upper right", fontsize="small", framealpha=0.9)
     return ax

@@ -89,6 +89,7 @@ function context(pairs, unit) {
 function tokenName(token) {
   const [bytes, hex] = [bytesOf(data.pieces[token]), (byte) => byte.toString(16)];
   const text = new TextDecoder().decode(bytes);
+  if (!text.trim()) return visible(text).replace(/\s/g, "␣");
   return text.includes("\ufffd") ? `‹${[...bytes].map(hex).join(" ")}›` : visible(text);
 }
 

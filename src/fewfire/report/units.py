@@ -31,7 +31,7 @@ def units(metrics: Metrics, codes: Any, peaks: Array, directions: Array) -> dict
         "frequency": rounded(metrics.firing_frequencies),
         "low": rounded(lows),
         "peak": rounded(peaks),
-        "histogram": packed(np.ceil(255 * heights / heights.max(1, keepdims=True).clip(1)), "u1"),
+        "histogram": packed(np.ceil(heights / heights.max(1, keepdims=True).clip(1) * 255), "u1"),
         "similar": packed(similar, "i4"),
         "cosine": packed(np.rint(100 * cosines), "i1"),
     }
