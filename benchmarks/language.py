@@ -76,7 +76,7 @@ def dictionary(**changes):
 
 
 def nested(folder, seeds):
-    """Quality is the mean over the prefixes and the whole code, which is what both minimise."""
+    """Quality is the mean over the prefixes and the whole code."""
     ((X,), (held_out,)), results = collected(folder, "residual"), Results()
 
     def errors(model):

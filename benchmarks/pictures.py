@@ -1,4 +1,4 @@
-"""Denoising pictures beside BM3D, and patch features beside Coates, Lee and Ng's k-means."""
+"""Denoising beside BM3D, patch features beside k-means, and defects beside PCA and neighbours."""
 
 import time
 import warnings
@@ -128,3 +128,68 @@ def features(folder, seeds):
                 taken = time.perf_counter() - began
                 results[name].append((taken, max(accuracy(*found, C) for C in (0.002, 0.01))))
         results.show(f"accuracy, {n_filters} filters")
+
+
+def flawed(picture, kind, other, rng):
+    """Return a copy with a scratch, a piece of another texture, a blur or a stain."""
+    import cv2
+
+    picture, (y, x) = picture.copy(), rng.integers(10, 66, 2).tolist()
+    spot = np.s_[y : y + 20, x : x + 20]
+    if kind == 0:
+        cv2.line(picture, (x, y), (x + 18, y + 14), int(picture.mean() + 2.5 * picture.std()))
+    elif kind == 3:
+        cv2.circle(picture, (x + 8, y + 8), 6, int(0.4 * picture.mean()), -1)
+    else:
+        picture[spot] = (other if kind == 1 else cv2.GaussianBlur(picture, (0, 0), 3))[spot]
+    return picture
+
+
+def by_patches(judge):
+    """Return a peer that scores a picture by its oddest 3 × 3 neighbourhood of 8 × 8 patches."""
+    from scipy.ndimage import uniform_filter
+
+    def patches(pictures):
+        windows = sliding_window_view(pictures, (8, 8), (1, 2))[:, ::4, ::4]
+        return windows.reshape(-1, 64).astype("f"), windows.shape[:3]
+
+    def scores(train, test, seed):
+        known = np.random.default_rng(seed).permutation(patches(train)[0])[:20_000]
+        rows, shape = patches(test)
+        return uniform_filter(judge(known, rows).reshape(shape), (1, 3, 3)).max((1, 2))
+
+    return scores
+
+
+def defects(folder, seeds):
+    """Pieces of a photograph's left are learnt, and half of those from its right are flawed."""
+    from skimage import data
+    from sklearn.decomposition import PCA
+    from sklearn.metrics import roc_auc_score
+    from sklearn.neighbors import NearestNeighbors
+
+    def residuals(known, rows):
+        pca = PCA(16).fit(known)
+        return np.square(pca.inverse_transform(pca.transform(rows)) - rows).sum(1)
+
+    methods = {
+        "fewfire": lambda a, b, seed: (
+            -ff.AutoencoderDetector(random_state=seed).fit(a).score_samples(b)
+        ),
+        "PCA": by_patches(residuals),
+        "neighbours": by_patches(lambda a, b: NearestNeighbors().fit(a).kneighbors(b)[0][:, -1]),
+    }
+    for name, other in ("brick", "gravel"), ("grass", "gravel"), ("gravel", "brick"):
+        results, pieces = Results(), sliding_window_view(getattr(data, name)(), (96, 96))
+        for seed in seeds:
+            rng = np.random.default_rng(seed)
+            train = pieces[rng.integers(0, 416, 100), rng.integers(0, 160, 100)]
+            test = pieces[rng.integers(0, 416, 80), rng.integers(256, 416, 80)]
+            test[40:] = [
+                flawed(it, i % 4, getattr(data, other)(), rng) for i, it in enumerate(test[40:])
+            ]
+            for method, score in methods.items():
+                began, found = time.perf_counter(), score(train, test, seed)
+                taken = time.perf_counter() - began
+                results[method].append((taken, roc_auc_score(np.arange(80) >= 40, found)))
+        results.show(f"ROC AUC, {name}")

@@ -17,7 +17,7 @@ from corners import fits, inference, table
 from imputing import gaps, imputing
 from labelling import labels
 from language import nested, transcoder
-from pictures import features, from_clean, photographs
+from pictures import defects, features, from_clean, photographs
 from scale import memory, ranks, shards
 from timing import main
 
@@ -55,6 +55,7 @@ if __name__ == "__main__":
         photographs,
         from_clean,
         features,
+        defects,
         nested,
         transcoder,
         memory,

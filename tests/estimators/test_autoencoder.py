@@ -100,7 +100,7 @@ def test_each_solver_learns_and_a_seed_repeats_without_touching_global_state(dig
         for seed in (1, 1, 2)
     )
     assert first.score(digits) > 0.5
-    assert {len(values) for values in first.history_.values()} == {first.n_iter_}
+    assert first.history_["epoch"][-1] == first.n_iter_
     assert np.array_equal(first.coefs_[0], again.coefs_[0])
     assert not np.array_equal(first.coefs_[0], other.coefs_[0])
     assert torch.equal(state, torch.get_rng_state())

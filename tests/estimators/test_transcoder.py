@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from safetensors.numpy import save_file
 from sklearn.linear_model import LinearRegression
@@ -58,3 +59,12 @@ def test_shards_streams_sequences_and_huge_rows_do_as_well_as_arrays(model, tmp_
 def test_bad_targets_are_named(targets, message):
     with pytest.raises(ff.FewfireError, match=message):
         transcoder().fit(X, targets)
+
+
+def test_the_targets_columns_and_sequences_must_line_up(tmp_path):
+    frame = pd.DataFrame(Y, columns=list("abcdef"))
+    transcoder(max_iter=1).fit(X, frame).save(tmp_path / "m")
+    with pytest.raises(ff.FewfireError, match="in that order"):
+        ff.load(tmp_path / "m").score(X, frame.iloc[:, ::-1])
+    with pytest.raises(ff.FewfireError, match="100 × 50 rows"):
+        transcoder().fit(X.reshape(100, 50, 10), Y.reshape(50, 100, 6))

@@ -11,8 +11,6 @@ from safetensors.numpy import load_file
 
 import fewfire as ff
 
-pytestmark = pytest.mark.filterwarnings("ignore:SAELens will skip")
-
 
 def dense(codes):
     return scipy.sparse.csr_array(codes).toarray()

@@ -103,10 +103,10 @@ def test_a_repository_gives_one_folder_and_names_the_others(tmp_path, monkeypatc
     assert len(asked) == 3
 
 
-def test_saelens_is_told_the_hook_or_the_user_that_it_will_skip(tmp_path):
+def test_saelens_is_told_the_hook_or_the_user_that_it_will_skip(tmp_path, caplog):
     model = ff.load(saelens(tmp_path / "a"))
-    with pytest.warns(ff.FewfireWarning, match="will skip"):
-        ff.export(model, tmp_path / "b", to="saelens")
+    ff.export(model, tmp_path / "b", to="saelens")
+    assert "will skip" in caplog.text
     ff.export(
         model, tmp_path / "b", to="saelens", model_name="gpt2", hook_name="blocks.0.hook_mlp_out"
     )

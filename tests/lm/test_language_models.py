@@ -181,3 +181,43 @@ def test_saelens_runs_an_exported_dictionary_where_it_belongs(lm, tiny_gpt, dict
         expected = lm.model(tokens).logits
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
     assert (found - lm.model(tokens).logits).abs().max() > 0.1
+
+
+def test_an_mlp_s_shards_as_targets_are_its_outputs_and_another_layer_s_are_named(
+    lm, story, tmp_path
+):
+    for layer in 0, 1:
+        ff.lm.Activations(lm, [story], layer, "mlp", n_tokens=600).save(tmp_path / str(layer))
+    first, second = ff.read(tmp_path / "0"), ff.read(tmp_path / "1")
+    model = ff.Transcoder(32, 4, max_iter=3, random_state=0).fit(first, second)
+    assert (
+        model.score(first, np.asarray(second.beside("targets"))) == model.score(first, second) > 0
+    )
+    assert model.origin_["hook_name_out"] == "blocks.1.hook_mlp_out"
+    with pytest.warns(ff.FewfireWarning, match="shards are of blocks.1"):
+        model.transform(second)
+
+
+@pytest.mark.parametrize("kind", ["Bloom", "OPT"])
+def test_other_architectures_keep_their_site_and_their_first_token(lm, story, kind):
+    import transformers
+
+    sizes = {"vocab_size": 257, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    with warnings.catch_warnings(action="ignore"):
+        network = transformers.AutoModelForCausalLM.from_config(
+            getattr(transformers, f"{kind}Config")(**sizes)
+        )
+    own = ff.lm.LanguageModel(network, lm.tokenizer)
+    part, whole = (ff.lm.Activations(own, DOCUMENTS, 0, it) for it in ("attention_out", "residual"))
+    assert next(iter(part)).norm() < 0.7 * next(iter(whole)).norm()
+    model = ff.SparseAutoencoder(sparsity="topk", hidden=8, k=2).fit_stream(part)
+    assert ff.lm.evaluate(own, model, DOCUMENTS, layer=0) == ff.lm.evaluate(own, model, DOCUMENTS)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_text_as_people_save_it_gives_the_same_tokens(lm, tmp_path, encoding):
+    text = "Un café naïve,\nand then another line.\nThe end"
+    (tmp_path / "a.txt").write_text(text, encoding, newline="\r\n")
+    assert ff.lm.Activations(lm, [tmp_path / "a.txt"], 0).n_rows == len(text.encode())
+    with pytest.raises(ff.FewfireError, match="is a file"):
+        ff.lm.Activations(lm, [str(tmp_path / "a.txt")], 0)

@@ -74,7 +74,7 @@ def reference(network, inputs, activation, sparsity, loss_of, prefixes=()):
         z = (signal - (0 if layer.centre is None else layer.centre)) @ weight
         z = z + leaves[network.slot(layer.bias)]
         for m in prefixes if index == network.depth else ():
-            value = value + loss_of(z - signal[:, m:] @ weight[m:]) / N
+            value = value + (1 + (m == prefixes[0])) * loss_of(z - signal[:, m:] @ weight[m:]) / N
         if index == network.depth - 1 and sparsity in SELECTIONS:
             scores = z.detach() - layer.activation.thresholds
             cut = (

@@ -89,7 +89,8 @@ def test_early_stopping_keeps_the_best_model(solver):
 def test_a_constant_schedule_does_not_depend_on_the_length_of_the_run(digits):
     def first_epoch(schedule, epochs):
         model = ff.Autoencoder(solver="adam", schedule=schedule, max_iter=epochs, random_state=0)
-        return model.fit(digits).history_["objective"][0]
+        history = model.fit(digits).history_
+        return history["objective"][history["epoch"].count(1) - 1]
 
     assert first_epoch("constant", 1) == first_epoch("constant", 4)
     assert first_epoch("auto", 1) != first_epoch("auto", 4)
@@ -131,11 +132,11 @@ def test_progress_shows_on_a_terminal_and_nowhere_else_by_default(digits, capsys
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     ff.SparseAutoencoder(max_iter=5).fit(digits)
     assert capsys.readouterr() == ("", "")
-    monkeypatch.setattr(progress, "_is_watched", lambda: True)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     monkeypatch.setattr(progress, "REDRAW_SECONDS", 0)
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "120")
     ff.SparseAutoencoder(max_iter=5).fit(digits)
     shown = capsys.readouterr().err
-    assert all(word in shown for word in ("loss", "mean activation", "left"))
+    assert all(word in shown for word in ("loss", "active units", "left"))

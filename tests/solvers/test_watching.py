@@ -37,7 +37,7 @@ def test_the_history_s_active_and_dead_units_are_those_that_evaluate_finds(digit
     model.set_params(max_iter=40, random_state=0).fit(digits)
     found, last = model.evaluate(digits), {name: it[-1] for name, it in model.history_.items()}
     assert last["active_units"] == pytest.approx(found.active_units, rel=0.15)
-    assert last["dead_share"] == pytest.approx(found.dead_share, abs=0.06)
+    assert 0.2 < found.dead_share <= last["dead_share"] <= np.mean(found.firing_frequencies < 0.01)
 
 
 def test_a_callback_sees_the_history_and_changes_nothing(mixtures):

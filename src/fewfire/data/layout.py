@@ -2,6 +2,7 @@
 
 import math
 import sys
+import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, runtime_checkable
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewfire.errors import FewfireError
+from fewfire.errors import FewfireError, FewfireWarning
 from fewfire.io.matrices import Array, Matrix, OnDisk, Tabular, as_tensor, is_sparse
 from fewfire.log import briefly
 
@@ -45,7 +46,8 @@ _ADVICE = {
     "AnnData": "Pass its matrix, adata.X.",
     "LazyFrame": "Pass its collect().",
     "Dataset": "Pass its rows as an array or a table, or its batches to fit_stream.",
-    **dict.fromkeys(("DataLoader", "generator", "Activations"), "Pass it to fit_stream."),
+    **dict.fromkeys(("DataLoader", "generator"), "Pass it to fit_stream."),
+    "Activations": "To train, pass it to fit_stream. Otherwise save it, and read the shards.",
     **dict.fromkeys(("str", "PosixPath", "WindowsPath"), "For a file, pass fewfire.read(path)."),
 }
 
@@ -186,6 +188,13 @@ class Layout:
         if isinstance(X, Tabular):
             return self.tabular.matrix(X)
         self.require_width(X := self.by_row(X))
+        own, given = (
+            self.origin.get("hook_name"),
+            isinstance(X, OnDisk) and X.origin.get("hook_name"),
+        )
+        if own and given and own != given:
+            message = f"The shards are of {given}, but the model is of {own}."
+            warnings.warn(message, FewfireWarning, stacklevel=1)
         return X if len(X.shape) == 2 else X.reshape(len(X), self.n_features)
 
     def by_row(self, X: Data) -> Data:

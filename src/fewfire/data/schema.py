@@ -9,17 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewfire.data.layout import Layout, full_shape, intake, is_table
+from fewfire.data.layout import Layout, full_shape, intake
 from fewfire.data.moments import Moments, has_gaps
 from fewfire.data.robust import ordinary
 from fewfire.data.rows import Rows, Stream, own_rows
 from fewfire.data.scaling import Scaling, one_hot
-from fewfire.data.units import infer_scaling
+from fewfire.data.units import FEWEST_PIXELS, infer_scaling
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array, Matrix, OnDisk, Tabular, as_tensor, is_on_disk, type_name
 from fewfire.machine.hardware import CPU
 from fewfire.machine.ranks import Ranks
 from fewfire.network.feeds import Examples, fill_gaps
+from fewfire.network.pooling import is_planar
 from fewfire.settings import AutoencoderSettings
 from fewfire.spec import is_dictionary
 
@@ -82,9 +83,10 @@ def infer_layout(X: Any, settings: AutoencoderSettings) -> Layout:
     X = intake(X, is_overridden)
     if not (is_overridden or isinstance(X, Tabular)):
         shape, origin = full_shape(X)[1:], X.origin if isinstance(X, OnDisk) else {}
-        is_wide = is_dictionary(settings, shape[-1])
+        row = (math.prod(shape[1:] or shape),)
+        is_wide = is_dictionary(settings, *row)
         by_token = is_wide and (len(shape) == 1 or _are_sequences(X))
-        return Layout(shape[-1:] if by_token else shape, by_token=by_token, origin=origin)
+        return Layout(row if by_token else shape, by_token=by_token, origin=origin)
     from fewfire.data.kinds import infer_columns
 
     columns = infer_columns(X, settings)
@@ -94,33 +96,17 @@ def infer_layout(X: Any, settings: AutoencoderSettings) -> Layout:
 
 
 def _are_sequences(X: Any) -> bool:
-    """Whether the last of three axes is a token's vector, and not a line of a picture or patch."""
+    """Whether ``X`` is batch × sequence × width, perhaps with heads, and not pictures."""
     shape = full_shape(X)[1:]
-    if (
-        len(shape) != 2
-        or shape[0] == shape[1] <= LARGEST_PATCH
-        or "float" not in type_name(X.dtype)
-    ):
+    is_patch = shape[0] == shape[1] <= LARGEST_PATCH
+    is_picture = len(shape) > 2 and (len(shape) > 3 or is_planar(shape) or shape[2] < FEWEST_PIXELS)
+    if is_patch or is_picture or "float" not in type_name(X.dtype):
         return False
     rows = Rows([X], range(X.shape[0]), CPU).sample(max(2, 2**18 // math.prod(shape))).inputs
-    lines = rows.cpu().double().view(-1, shape[1]).nan_to_num(0, 0, 0)
-    lines = ordinary(lines) - ordinary(lines).mean(0)
-    near, far = (lines.roll(shift, 1).sub_(lines).abs().mean() for shift in (1, shape[1] // 2))
+    lines = ordinary(rows.cpu().double().reshape(-1, shape[-1]).nan_to_num(0, 0, 0))
+    lines = lines - lines.mean(0)
+    near, far = (lines.roll(shift, 1).sub_(lines).abs().mean() for shift in (1, shape[-1] // 2))
     return bool(near > 0.9 * far)
-
-
-def targets_for(X: Any, Y: Any, n_rows: int, layout: Layout | None = None) -> Matrix:
-    """Return a transcoder's targets as a matrix, with a row for each of the inputs' ``n_rows``."""
-    Y = X.beside("targets") if Y is None and isinstance(X, OnDisk) else Y
-    if Y is None:
-        raise FewfireError("A transcoder requires y to be passed, but the target y is None.")
-    Y = intake(Y if is_table(Y) or is_on_disk(Y) or np.ndim(Y) != 1 else np.asarray(Y)[:, None])
-    shape = full_shape(Y)
-    ends = [n for n in range(1, len(shape)) if math.prod(shape[:n]) == n_rows]
-    if not ends:
-        raise FewfireError(f"X has {n_rows:,} rows, but the targets have the shape {shape}.")
-    matrix = Layout((math.prod(shape[ends[0] :]),), by_token=True).matrix(Y)
-    return layout.matrix(matrix) if layout else matrix
 
 
 def measure(matrix: Matrix) -> Moments:

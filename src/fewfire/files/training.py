@@ -55,8 +55,7 @@ def train(
     if patch:
         arguments: tuple[Any, ...] = (_patches(data, options, patch, patches, flags),)
     elif targets:
-        rows, wanted = (open_content(it, options).sample()[0] for it in (data, targets))
-        arguments = rows, None if Path(data).resolve() == Path(targets).resolve() else wanted
+        arguments = tuple(open_content(it, options).sample()[0] for it in (data, targets))
     elif kind == "ImageDenoiser":
         stacks.warn_of_others(data)
         arguments = (np.array(stacks.pictures_at(data)),)

@@ -1,7 +1,6 @@
 """Writing SAELens's and sparsify's folders: ``f((x − b_dec) W_enc + b_enc) W_dec + b_dec``."""
 
 import json
-import warnings
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,10 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from fewfire.errors import FewfireError, FewfireWarning
+from fewfire.errors import FewfireError
 from fewfire.io.atomic import replacing
 from fewfire.io.matrices import as_tensor
+from fewfire.log import LOGGER
 from fewfire.model.model import Model
 from fewfire.model.reconstructor import Reconstructor
 from fewfire.model.transcoder import Transcoder
@@ -46,11 +46,9 @@ def write_saelens(model: Model, folder: Path) -> None:
         tensors["threshold"] = encoder["thresholds"]
     _write(folder, SAELENS_WEIGHTS, tensors, config)
     if not origin.get("hook_name"):
-        warnings.warn(
+        LOGGER.warning(  # For embeddings this is no fault, so it is not a FewfireWarning.
             "SAELens will skip this dictionary in a language model, since it has no hook_name. "
-            "If it is of activations, export it with hook_name and model_name.",
-            FewfireWarning,
-            stacklevel=3,
+            "If it is of activations, export it with hook_name and model_name."
         )
 
 
@@ -112,6 +110,9 @@ def _transcoding(
 
 
 def _write(folder: Path, name: str, tensors: dict[str, Tensor], config: dict[str, Any]) -> None:
+    for other in {SAELENS_WEIGHTS, SPARSIFY_WEIGHTS} - {name}:
+        if (folder / other).exists():
+            raise FewfireError(f"{folder} holds {other}, whose {CONFIG} would be lost.")
     folder.mkdir(parents=True, exist_ok=True)
     contiguous = {key: tensor.float().contiguous() for key, tensor in tensors.items()}
     with ExitStack() as both:

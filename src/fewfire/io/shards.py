@@ -126,7 +126,10 @@ class Shards(OnDisk):
         if not self.origin or (name == "targets" and "hook_name_out" not in self.origin):
             return None
         found = [Shard.of_safetensors(shard.path, name) for shard in self.shards]
-        return Shards([replace(it, shape=(it.shape[0], math.prod(it.shape[1:]))) for it in found])
+        shards = Shards([replace(it, shape=(it.shape[0], math.prod(it.shape[1:]))) for it in found])
+        if name == "targets":
+            shards.origin["hook_name"] = shards.origin.pop("hook_name_out")
+        return shards
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -67,7 +67,7 @@ class Activations(Recording):
         random_state: Any = None,
     ) -> None:
         hooks, self.lm = sites.origin_of(layer, site), LanguageModel.of(model, device)
-        self.origin = {"model_name": self.lm.name, **hooks, "context_size": context}
+        self.origin = {"model_name": self.lm.name, **hooks, "context_size": int(context)}
         self.origin["prepend_bos"] = bool(self.lm.start)
         # Or TransformerLens would take the mean from each vector.
         self.origin["model_from_pretrained_kwargs"] = {"center_writing_weights": False}
@@ -107,10 +107,10 @@ class Activations(Recording):
         """Yield each hook's rows, their tokens and their positions."""
         size = BATCH_TOKENS[self.lm.model.device.type == "cpu"]
         for tokens, counts in self._passages.batches(size, random):
-            rows = [it[counts.to(it.device)].cpu() for it in self._at_hooks(tokens)]
+            rows = [it[counts.to(it.device)].cpu() for it in self._at_hooks(tokens, counts)]
             yield [*rows, tokens[counts].int(), counts.nonzero()[:, 1].int()]
 
-    def _at_hooks(self, tokens: Tensor) -> list[Tensor]:
+    def _at_hooks(self, tokens: Tensor, counts: Tensor) -> list[Tensor]:
         seen: list[Tensor] = []
 
         def note(values: Tensor) -> Tensor:
@@ -122,7 +122,7 @@ class Activations(Recording):
         with ExitStack() as hooked, self.lm.reading(), suppress(_Reached):
             for hook in self._hooks:
                 hooked.enter_context(hook.applying(note))
-            self.lm.logits(tokens)
+            self.lm.logits(tokens, counts)
         return seen
 
 

@@ -1,5 +1,6 @@
 """Reading and changing the activations at a named place in a model."""
 
+import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,14 +38,19 @@ class Hook:
             # Gemma and OLMo put a norm after each part. In others, the second name is the MLP's.
             mlp_norm = None if is_raw else _part(block, "post_feedforward_layernorm")
             attention_norm = mlp_norm and _part(block, "post_attention_layernorm")
+            down = _part(mlp, "c_proj", "down_proj", "dense_4h_to_h")
+            out = _part(attention, "c_proj", "o_proj", "dense", "out_proj")
             places = {
                 "hook_resid_pre": (block, True),
                 "hook_resid_post": (block, False),
                 "mlp.hook_in": (mlp, True),
-                "mlp.hook_post": (_part(mlp, "c_proj", "down_proj", "dense_4h_to_h"), True),
-                "hook_mlp_out": (mlp_norm or mlp, False),
-                "hook_attn_out": (attention_norm or attention, False),
-                "attn.hook_z": (_part(attention, "c_proj", "o_proj", "dense", "out_proj"), True),
+                "mlp.hook_post": (down, True),
+                "hook_mlp_out": (mlp_norm or (down if _adds_residual(mlp) else mlp), False),
+                "hook_attn_out": (
+                    attention_norm or (out if _adds_residual(attention) else attention),
+                    False,
+                ),
+                "attn.hook_z": (out, True),
             }
             module, is_input = places.get(found[2], (None, False))
             if module is not None:
@@ -67,6 +73,11 @@ def hooks_of(lm: LanguageModel, origin: dict[str, Any]) -> list[Hook]:
     """Return where a dictionary reads, and then where it writes if that is elsewhere."""
     names = filter(None, [origin["hook_name"], origin.get("hook_name_out")])
     return [Hook.at(lm, name, origin.get("is_raw", False)) for name in names]
+
+
+def _adds_residual(part: nn.Module | None) -> bool:
+    """BLOOM's parts return the stream, and not just what they add to it."""
+    return part is not None and "residual" in inspect.signature(part.forward).parameters
 
 
 def _part(whole: nn.Module | None, *names: str) -> nn.Module | None:

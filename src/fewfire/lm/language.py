@@ -25,12 +25,16 @@ class LanguageModel:
     def __init__(self, model: Any, tokenizer: Any = None, device: Any = "auto") -> None:
         transformers = extra("transformers", "lm")
         is_named = isinstance(model, str | os.PathLike)
+        if model == "":
+            raise FewfireError("The language model has no name. Pass it as language_model.")
         name = os.fspath(model) if is_named else model.name_or_path
         self.name = str(Path(name).absolute()) if name and Path(name).is_dir() else name
         if not (name or tokenizer):
             raise FewfireError("This model has no name, so give its tokenizer too.")
         try:
-            self.tokenizer = tokenizer or _loaded(transformers.AutoTokenizer, name)
+            self.tokenizer = tokenizer or name
+            if isinstance(self.tokenizer, str | os.PathLike):
+                self.tokenizer = _loaded(transformers.AutoTokenizer, os.fspath(self.tokenizer))
             if is_named:
                 place = hardware.choose_device(device, hardware.CPU, float("inf"))
                 dtype = torch.float32 if place.type == "cpu" else "auto"
@@ -66,21 +70,25 @@ class LanguageModel:
         finally:
             self.model.train(was_training)
 
-    def logits(self, tokens: Tensor) -> Tensor:
-        """Padding at the end needs no mask: no token looks ahead."""
-        tokens = tokens.to(self.model.device)
-        return self.model(tokens, attention_mask=torch.ones_like(tokens), use_cache=False).logits
+    def logits(self, tokens: Tensor, counts: Tensor) -> Tensor:
+        """``counts`` marks the tokens after the first that are not padding."""
+        mask = counts.long().index_fill(1, counts.new_zeros(1).long(), 1).to(self.model.device)
+        outputs = self.model(tokens.to(mask.device), attention_mask=mask, use_cache=False)
+        if "logits" not in outputs:
+            raise FewfireError("This model predicts no tokens. Load it by AutoModelForCausalLM.")
+        return outputs.logits
 
     def generate(self, prompt: str, n_tokens: int = 40, **options: Any) -> str:
         """Return the likeliest continuation; ``options`` are those of the model's ``generate``."""
+        if not isinstance(prompt, str):
+            raise FewfireError("Give one prompt, as a string.")
         ids = self.start + self.tokenizer(prompt, add_special_tokens=False).input_ids
         tokens = torch.tensor([ids], device=self.model.device)
-        options = {"do_sample": False, "pad_token_id": self.tokenizer.eos_token_id} | options
+        usual = {"do_sample": False, "pad_token_id": self.tokenizer.eos_token_id}
+        options = usual | {"max_new_tokens": n_tokens} | options
         with self.reading():
             mask = torch.ones_like(tokens)
-            made = self.model.generate(
-                tokens, attention_mask=mask, max_new_tokens=n_tokens, **options
-            )
+            made = self.model.generate(tokens, attention_mask=mask, **options)
         return self.tokenizer.decode(made[0, len(ids) :], skip_special_tokens=True)
 
     @property

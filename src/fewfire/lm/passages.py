@@ -1,8 +1,8 @@
 """Text as passages of tokens, each as long as the context or as its document."""
 
-import gzip
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +10,19 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from fewfire.data.layout import is_table
 from fewfire.errors import FewfireError
 from fewfire.io.atomic import PathLike
 from fewfire.io.formats import explained, files_at
 from fewfire.lm.language import LanguageModel
 from fewfire.rules import COUNT
 
-#: A file, a folder or a glob; or documents.
-Text = PathLike | Iterable[str]
+#: A file, a folder or a glob; or documents, each a string or a path.
+Text = PathLike | Iterable[PathLike]
 
 #: A file is tokenised about this many characters at a time, in whole lines.
 CHARACTERS = 200_000
+_STRUCTURED = ".csv", ".json", ".jsonl", ".parquet", ".arrow", ".xlsx", ".pdf", ".docx"
 
 
 class Passages:
@@ -68,23 +70,37 @@ def _documents(text: Text, encoding: str | None) -> Iterator[Iterable[str]]:
     """Yield each document, in parts."""
     if isinstance(text, str) and (len(text) > 255 or (" " in text and not Path(text).exists())):
         raise FewfireError("A string names a file. Pass the text itself in a list.")
-    if isinstance(text, str | os.PathLike):
-        yield from (_parts(file, encoding) for file in files_at(text))
-        return
-    for document in text:
-        if not isinstance(document, str):
+    if is_table(text) or isinstance(text, Mapping):
+        raise FewfireError("Pass the column that holds the documents.")
+    for document in [Path(text)] if isinstance(text, str | os.PathLike) else text:
+        if isinstance(document, os.PathLike):
+            yield from (_parts(file, encoding) for file in files_at(document))
+        elif not isinstance(document, str):
             raise FewfireError(f"A document must be a string, not {type(document).__name__}.")
-        yield [document]
+        elif (
+            document.endswith((".txt", ".txt.gz"))
+            and "\n" not in document
+            and len(document) < 256
+            and Path(document).is_file()
+        ):
+            raise FewfireError(f"{document} is a file. In a list, give it as a pathlib.Path.")
+        else:
+            yield [document]
 
 
 def _parts(path: Path, encoding: str | None) -> Iterator[str]:
-    opener = gzip.open if path.suffix == ".gz" else open
-    with (
-        explained(path, gzip.BadGzipFile, EOFError),
-        opener(path, "rt", encoding=encoding or "utf-8-sig") as file,
-    ):
-        while lines := file.readlines(CHARACTERS):
-            yield "".join(lines)
+    from fewfire.io.tables.records import decoded
+    from fewfire.io.tables.table import Dialect
+
+    if set(path.suffixes) & set(_STRUCTURED):
+        raise FewfireError(f"{path} is not plain text. In Python, pass a list of its documents.")
+    rest = b""
+    with explained(path, OSError):
+        for block in decoded(path, Dialect(), encoding, []):
+            lines, end, rest = (rest + block).rpartition(b"\n")
+            for part in re.findall(rb"(?s).{1,%d}[^\n]*\n?" % CHARACTERS, lines + end):
+                yield part.decode().replace("\r\n", "\n")
+        yield rest.decode()
 
 
 def _cut(lm: LanguageModel, documents: Iterable[Iterable[str]], length: int) -> Iterator[list[int]]:

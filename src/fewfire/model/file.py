@@ -12,6 +12,7 @@ from fewfire.data.layout import Layout
 from fewfire.data.moments import Moments
 from fewfire.data.scaling import Scaling
 from fewfire.data.schema import Schema
+from fewfire.data.targets import layout_of
 from fewfire.io import archive
 from fewfire.io.atomic import PathLike
 from fewfire.io.matrices import Array
@@ -83,6 +84,7 @@ def document(model: Model) -> Document:
         "targets": schema.targets
         and {
             "shape": list(schema.targets.layout.shape),
+            "names": schema.targets.layout.names,
             "scaling": _section(schema.targets.scaling, SCALING),
         },
         "bypass": model.network.bypass and model.network.bypass.fields(),
@@ -116,7 +118,10 @@ def model_of(doc: Document) -> Model:
         doc["classes"] and np.array(doc["classes"]["values"], doc["classes"]["type"]),
         statistics and Moments(*_values(statistics, STATISTICS)),
         (targets := doc["targets"])
-        and Schema(Layout(tuple(targets["shape"])), Scaling(*_values(targets["scaling"], SCALING))),
+        and Schema(
+            layout_of(tuple(targets["shape"]), targets["names"]),
+            Scaling(*_values(targets["scaling"], SCALING)),
+        ),
     )
     network = Network(
         list(map(_layer_of, doc["layers"])),

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from torch import Generator, Tensor
 
-from fewfire.data.layout import Layout
 from fewfire.data.scaling import Scaling
-from fewfire.data.schema import targets_for
+from fewfire.data.targets import targets_for
 from fewfire.io.matrices import Array, as_tensor
 from fewfire.model.inference import Inference
 from fewfire.model.metrics import Metrics, measured
@@ -76,7 +75,8 @@ class Transcoder(Model):
 
     def metrics(self, X: Any, Y: Any = None) -> Metrics:
         job, scaling = self.inference(X), self.scaling_of_targets
-        matrix = targets_for(X, Y, job.n_rows, Layout((scaling.width,)))
+        assert self.schema.targets
+        matrix = targets_for(X, Y, self.schema.layout, self.schema.targets.layout)[1]
         wanted = Inference(
             job.network, matrix, scaling, scaling.encoder(job.network.like), job.widest
         )

@@ -16,9 +16,12 @@ from fewfire.network.terms import Block, Term
 #: the derivative by that, to those by the atoms and by the code.
 Shells = tuple[Tensor, Callable[[Tensor], tuple[Tensor, Signal]]]
 
+#: The first prefix's weight. At 1 it leaves about 5% more, and the whole code 2% less.
+FIRST = 2.0
+
 
 class Nested(Term):
-    """``Σ over m of loss(code[:, :m] @ W[:m] + b)``, for a decoder of one layer.
+    """``Σ over m of weight(m) · loss(code[:, :m] @ W[:m] + b)``, for a decoder of one layer.
 
     A shell is the units that one prefix adds to the last. Each is decoded once.
     """
@@ -27,6 +30,7 @@ class Nested(Term):
 
     def __init__(self, loss: Loss, prefixes: tuple[int, ...], network: Network) -> None:
         self.loss, self.prefixes = loss, prefixes
+        self.weights = [FIRST, *[1.0] * (len(prefixes) - 1)]
         units = torch.arange(network.code_layer.widths[1], device=network.device)
         self._shell_of = torch.bucketize(units, units.new_tensor(prefixes), right=True)
 
@@ -40,10 +44,10 @@ class Nested(Term):
         errors[0] += decoder.intercept.to(errors)
         for inner, outer in pairwise(errors):
             outer += inner
-        for logits in errors:
+        for logits, weight in zip(errors, self.weights, strict=True):
             value, error = self.loss.evaluate(logits, block.targets, block.weights)
-            values.append(value)
-            torch.mul(error, factor, out=logits)
+            values.append(value * weight)
+            torch.mul(error, factor * weight, out=logits)
         for outer, inner in pairwise(errors.unbind()[::-1]):
             inner += outer
         parts[len(errors) :] = 0

@@ -28,8 +28,8 @@ def code_map(model: Fitted, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     """
     model = model.as_model()
     rows, numbers, n_rows = spread_rows(model, X, MAP_ROWS)
-    if y is not None and len(y) != n_rows:
-        raise FewfireError(f"There are {len(y):,} values of y for {n_rows:,} rows.")
+    if y is not None and np.size(y) != n_rows:
+        raise FewfireError(f"There are {np.size(y):,} values of y for {n_rows:,} rows.")
     if ax is None or isinstance(ax, Axes):
         whole, width = axes(ax, 9, 4.2), 0.48 if y is None else 0.41
         whole.set_axis_off()

@@ -9,8 +9,10 @@ import numpy as np
 from torch import Tensor
 
 from fewfire.conflicts import check
+from fewfire.data.layout import Layout
 from fewfire.data.rows import WINDOW_VALUES, gathered
-from fewfire.data.schema import Schema, StreamedDataset, infer_layout, targets_for
+from fewfire.data.schema import Schema, StreamedDataset, infer_layout
+from fewfire.data.targets import targets_for
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Recording, as_tensor
 from fewfire.machine.ranks import Ranks
@@ -29,14 +31,17 @@ def fit_stream(
     keep: Keep = id,
     callback: Callback | None = None,
 ) -> Model:
-    s, rows = opened(s, batches, n_rows)
+    s, rows, _ = opened(s, batches, n_rows)
     return train(replace(resolve(s, rows), callback=callback), rows, keep=keep)
 
 
 def opened(
     s: AutoencoderSettings, batches: Iterable[Any], n_rows: int | None, is_paired: bool = False
-) -> tuple[AutoencoderSettings, StreamedDataset]:
-    """The first chunk decides the columns, and the first window the scaling."""
+) -> tuple[AutoencoderSettings, StreamedDataset, Layout]:
+    """The first chunk decides the columns, and the first window the scaling.
+
+    The last result is the targets' layout.
+    """
     check(s)
     s = chosen(s, max_iter=1)
     _require_streamable(s, batches, n_rows)
@@ -44,12 +49,14 @@ def opened(
     if (head := next(rest, None)) is None:
         raise FewfireError("The stream is empty.")
     layout = infer_layout(head[0], s)
+    wanted = targets_for(head[0], head[1], layout)[0] if is_paired else layout
     if isinstance(batches, Recording):
+        wanted = replace(wanted, origin={"hook_name": batches.origin.get("hook_name_out")})
         layout, n_rows = replace(layout, origin=batches.origin), n_rows or batches.n_rows
 
     def tensors(chunk: Sequence[Any]) -> list[Tensor]:
         rows = layout.matrix(layout.intake(chunk[0]))
-        targets = [targets_for(rows, it, rows.shape[0]) for it in chunk[1:]]
+        targets = [targets_for(chunk[0], it, layout, wanted)[1] for it in chunk[1:]]
         return [as_tensor(it[:]) for it in (rows, *targets)]
 
     unread = gathered(map(tensors, chain([head], rest)))
@@ -63,7 +70,7 @@ def opened(
     if s.sparsity in SELECTIONS and (count := len(first[0]) if is_all else n_rows):
         spec = designed(s, replace(schema, provisional=None), count)
         s = chosen(s, hidden=spec.hidden, k=spec.k)
-    return s, StreamedDataset(schema, *first, windows=passes.__next__, n_rows=n_rows)
+    return s, StreamedDataset(schema, *first, windows=passes.__next__, n_rows=n_rows), wanted
 
 
 def _require_streamable(s: AutoencoderSettings, batches: Iterable[Any], n_rows: int | None) -> None:

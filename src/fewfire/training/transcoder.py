@@ -9,11 +9,12 @@ from torch import Generator, Tensor
 
 from fewfire.conflicts import as_dictionary
 from fewfire.data.layout import Layout
-from fewfire.data.schema import Dataset, Schema, measure, targets_for
+from fewfire.data.schema import Dataset, Schema, measure
+from fewfire.data.targets import targets_for
 from fewfire.data.whitening import whitening
 from fewfire.errors import FewfireError
 from fewfire.io.atomic import PathLike
-from fewfire.io.matrices import Matrix, as_tensor
+from fewfire.io.matrices import as_tensor
 from fewfire.machine import hardware
 from fewfire.machine.ranks import Ranks
 from fewfire.model.model import Model
@@ -40,9 +41,8 @@ def fit(
 ) -> Model:
     plan = as_dictionary(s)
     rows = Schema.infer(X, plan).rows(X)
-    targets = targets_for(X, Y, rows.matrix.shape[0])
-    rows = replace(rows, labels=targets)
-    rows.schema.targets = _described(targets, plan, is_vector=len(getattr(Y, "shape", "..")) == 1)
+    layout, rows.labels = targets_for(X, Y, rows.schema.layout)
+    _describe_targets(rows, layout, plan)
     return _trained(s, plan, rows, checkpoint_for(checkpoint, s, rows), keep, callback)
 
 
@@ -53,16 +53,20 @@ def fit_stream(
     keep: Keep = id,
     callback: Callback | None = None,
 ) -> Model:
-    plan, rows = stream.opened(as_dictionary(s), batches, n_rows, is_paired=True)
-    rows.schema.targets = _described(rows.labels, plan)
+    plan, rows, layout = stream.opened(as_dictionary(s), batches, n_rows, is_paired=True)
+    _describe_targets(rows, layout, plan)
     return _trained(s, plan, rows, None, keep, callback)
 
 
-def _described(targets: Matrix, plan: AutoencoderSettings, is_vector: bool = False) -> Schema:
-    schema = Schema.measured(Layout(() if is_vector else targets.shape[1:]), targets, plan)
-    if schema.scaling.has_gaps and measure(targets).gaps.any():
+def _describe_targets(rows: Dataset, layout: Layout, plan: AutoencoderSettings) -> None:
+    schema = rows.schema
+    schema.targets = Schema.measured(layout, rows.labels, plan)
+    if schema.targets.scaling.has_gaps and measure(rows.labels).gaps.any():
         raise FewfireError("The targets contain NaN. Leave those rows out.")
-    return schema
+    if schema.layout.origin:  # It writes where its targets are from.
+        schema.layout.origin = schema.layout.origin | {
+            "hook_name_out": layout.origin.get("hook_name")
+        }
 
 
 def _trained(
