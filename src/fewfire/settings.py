@@ -296,6 +296,12 @@ class ImageDenoiserSettings(RunSettings):
         AUTO | rules.WHOLE,
         "Steps of training. 0 keeps the weights that fewfire comes with.",
     )
+    views: int | str = setting(
+        "auto",
+        one_of("auto", 1, 2, 4, 8),
+        "Average so many turned and shifted copies of each picture, in as many times as long. auto "
+        "is 4, or 1 with clean=True or max_iter=0.",
+    )
 
 
 @dataclass(eq=False, repr=False)

@@ -97,7 +97,9 @@ def test_it_learns_what_no_photograph_has(model, is_clean):
     own.fit([clean if is_clean else noisy(clean, seed=1)])
     before = ff.ImageDenoiser(0.1, max_iter=0).fit_transform(noisy(clean))
     assert psnr(own.transform(noisy(clean)), clean) > psnr(before, clean) + 1
-    untaught = ff.ImageDenoiser(0.1, max_iter=0).fit_transform(noisy(COLOUR))
+    untaught = ff.ImageDenoiser(0.1, max_iter=0, views=1 if is_clean else 4).fit_transform(
+        noisy(COLOUR)
+    )
     np.testing.assert_array_equal(own.transform(noisy(COLOUR)), untaught)
 
 
@@ -148,3 +150,11 @@ def test_mistakes_are_named(arguments, message, tmp_path, capsys, monkeypatch):
     (tmp_path / "t.csv").write_text("a\n1\n")
     assert main(arguments.split()) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("clean", [GREY, COLOUR], ids=["grey", "colour"])
+def test_each_doubling_of_the_views_gains(clean):
+    model, given = ff.ImageDenoiser(max_iter=0).fit(noisy(clean)), noisy(clean)
+    found = [psnr(model.set_params(views=n).transform(given), clean) for n in (1, 2, 4, 8)]
+    assert found == sorted(found)
+    assert found[2] > found[0] + 0.05

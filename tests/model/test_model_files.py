@@ -56,7 +56,7 @@ def small_denoiser():
     """One with the layers of the real one, but so narrow that its file is small."""
     narrow = [(min(channels, 3), geometry) for channels, geometry in unet.LAYERS]
     with mock.patch.object(unet, "LAYERS", narrow):
-        model = denoiser.untrained(ImageDenoiserSettings(0.1))
+        model = denoiser.untrained(ImageDenoiserSettings(0.1, views=1))
     model.pictures = {"noise": [[0.5, 0.01, 0.0]]}
     return estimator_of(model)
 

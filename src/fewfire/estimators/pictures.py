@@ -1,5 +1,6 @@
 """Estimators of pictures of any size."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -58,6 +59,12 @@ class ImageDenoiser(settings.ImageDenoiserSettings, OfPictures):
     """
 
     noise_ = property(lambda self: described(self.as_model().grains))
+
+    def as_model(self) -> Any:
+        """``views`` may be changed after fitting."""
+        model = super().as_model()
+        is_same = model.settings.views == self.views
+        return model if is_same else model.with_settings(replace(model.settings, views=self.views))
 
     @property
     def noise_level_(self) -> float:

@@ -1,5 +1,6 @@
 """Applying a saved model to a file."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from fewfire import interchange
 from fewfire.errors import FewfireError
-from fewfire.files.arguments import Flags, require_distinct
+from fewfire.files.arguments import Flags, require_distinct, require_not_training
 from fewfire.files.content import open_content, open_model, writes_table
 from fewfire.interchange import dictionaries
 from fewfire.io import formats, writing
@@ -49,13 +50,14 @@ def denoise(
     out: PathLike,
     options: ReadOptions,
     flags: Flags,
-    noise_level: Any,
+    applied: Flags,
 ) -> None:
     from fewfire.files import pictures
 
     denoiser = open_model(model, (Reconstructor, Denoiser), "denoise", flags)
-    if noise_level is not None:
-        denoiser = pictures.with_noise_level(denoiser, noise_level)
+    if applied and not isinstance(denoiser, Denoiser):
+        require_not_training(applied)
+    denoiser = denoiser.with_settings(replace(denoiser.settings, **applied))
     if stacks.pictures_at(data) and suffix_of(out) not in formats.WRITTEN:
         pictures.denoise(denoiser, data, Path(out))
         return

@@ -151,16 +151,13 @@ def denoise(
 
         pictures.denoise_alone(settings, data, Path(out), save)
         return
-    noise_level = (
-        only(ImageDenoiserSettings, {"noise_level": flags.pop("noise_level")}, "").noise_level
-        if "noise_level" in flags
-        else None
-    )
+    applied = take(flags, ImageDenoiserSettings, "noise_level", "views")
+    only(ImageDenoiserSettings, applied, "")
     require_not_training({"save": save} if save else {})
     options = _applied(model, data, out, flags, () if has_pictures else WRITTEN)
     from fewfire.files import applying
 
-    applying.denoise(model, data, out, options, flags, noise_level)
+    applying.denoise(model, data, out, options, flags, applied)
 
 
 def predict(model: PathLike, data: PathLike, out: PathLike, **flags: Any) -> None:

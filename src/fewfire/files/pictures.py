@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -94,12 +93,6 @@ def _restore(
         target.parent.mkdir(parents=True, exist_ok=True)
         write_pages(target, restored)
     say(f"Wrote {out}.")
-
-
-def with_noise_level(model: Model, noise_level: float | str) -> Model:
-    if not isinstance(model.settings, ImageDenoiserSettings):
-        raise FewfireError("--noise-level is for training, so it cannot be used with this model.")
-    return model.with_settings(replace(model.settings, noise_level=noise_level))
 
 
 def scorer(

@@ -21,6 +21,8 @@ from fewfire.spec import NEGLIGIBLE_RATE, Spec
 
 #: A unit is revived if it stays silent while the average unit fires this many times.
 PATIENCE = 300
+#: With few rows for each unit, a top-k run that is longer than both only learns them by heart.
+USEFUL_EPOCHS, USEFUL_STEPS = 15, 250
 
 
 @dataclass
@@ -52,6 +54,11 @@ class DictionarySolver(Minibatch):
         """A step has a cost for each unit, so batches grow while an epoch keeps 400 of them."""
         found = super().defaults(spec, n_rows)
         size = spec.batch_size or max(found["batch_size"], min((n_rows or 0) // 400, 1024))
+        if spec.k and n_rows:
+            useful = max(
+                USEFUL_EPOCHS, 2 * n_rows // spec.hidden[-1], USEFUL_STEPS * size // n_rows
+            )
+            found["max_iter"] = min(found["max_iter"], useful)
         return found | {"batch_size": size, "learning_rate": cls.default_rate(spec, size)}
 
     @classmethod
