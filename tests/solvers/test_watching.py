@@ -78,7 +78,8 @@ def test_the_bar_and_the_plot_call_the_same_number_loss(mixtures, capsys):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
-def test_in_a_notebook_the_bar_is_one_output_that_ends_complete():
+def test_in_a_notebook_the_bar_is_one_output_that_ends_complete(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Other tests have the other core.
     code = """import fewfire as ff, numpy as np, time
 X = np.random.default_rng(0).normal(size=(1000, 8))
 model = ff.DenoisingAutoencoder(max_iter=40).fit(X, callback=lambda _: time.sleep(0.01))"""
