@@ -6,7 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -23,7 +23,7 @@ from fewfire.training.resolve import resolve
 from fewfire.training.train import train
 
 X, Y = load_digits().data * 3 - 1, load_digits().target
-SHARED = {"random_state": 0, "device": "cpu"}
+SHARED = {"random_state": 0, "device": os.environ.get("RANKS_DEVICE", "cpu")}
 JOBS = {
     "lbfgs": ff.SparseAutoencoder(hidden=16, weight_decay=0.01, tol=1e-5, **SHARED),
     "soap": ff.Autoencoder(hidden=8, activation="linear", solver="soap", max_iter=70, **SHARED),
@@ -35,7 +35,7 @@ JOBS = {
 
 
 def objective_and_gradient(rows, ranks):
-    settings = SparseSettings(hidden=9, precision="float64", **SHARED)
+    settings = SparseSettings(hidden=9, precision="float64", random_state=0, device="cpu")
     data = Schema.infer(rows, settings).rows(rows)
     spec = replace(resolve(settings, data), max_iter=0)
     model = train(spec, data)
@@ -68,6 +68,11 @@ def work(folder):
         resumable = ff.Autoencoder(max_iter=3, **SHARED).fit(X, checkpoint=folder / "again")
         assert results.setdefault("resumed", resumable.score(X)) == resumable.score(X)
         ranks.count(1)  # The leader has finished saving.
+    # On a GPU this step is three graphs, with an exchange of mean activations and of gradients.
+    noisy = ff.SparseAutoencoder(noise="masking", max_iter=3, **SHARED)
+    results["replayed"] = noisy.fit(X).transform(X)
+    with patch("fewfire.solvers.graphs.EAGER_CALLS", np.inf):
+        results["eager"] = noisy.fit(X).transform(X)
     np.savez(folder / f"rank{ranks.rank}.npz", **results)
     if not ranks.leads:
         os._exit(0)
@@ -76,7 +81,7 @@ def work(folder):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def run(tmp_path_factory, device):
     folder = tmp_path_factory.mktemp("ranks")
     (folder / "shards").mkdir()
     np.save(folder / "shards" / "only.npy", X)
@@ -91,7 +96,8 @@ def run(tmp_path_factory):
                 **group,
                 "RANK": str(rank),
                 "OMP_NUM_THREADS": "1",
-                "CUDA_VISIBLE_DEVICES": "",
+                "LOCAL_WORLD_SIZE": "2",
+                "RANKS_DEVICE": device.type,
             },
             stdout=subprocess.PIPE,
             text=True,
@@ -112,6 +118,7 @@ def test_two_processes_train_as_one(run):
     alone = objective_and_gradient(X, Ranks())
     np.testing.assert_allclose(first["gradient"], alone, atol=1e-10, rtol=0)
     assert all(np.array_equal(first[name], second[name]) for name in first)
+    np.testing.assert_allclose(first["replayed"], first["eager"], atol=1e-4)
     assert first["stream"] > 0.6
     assert first["classifier"] > 0.9
     for name, tolerance in ("lbfgs", 0.005), ("soap", 0.005), ("topk", 0.05):

@@ -62,7 +62,8 @@ class Rows:
         for start in range(0, len(self), size):
             parts = self._fetch(self.numbers[start : start + size])
             for matrix, part in zip(staged, parts, strict=True):
-                matrix[start : start + size] = part
+                pinned = part.pin_memory() if part.is_cpu else part
+                matrix[start : start + size].copy_(pinned, non_blocking=True)
         return replace(self, matrices=staged, numbers=range(len(self)))
 
     def blocks(self, size: int) -> Iterator[Examples]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fewfire.network.activations import ACTIVATIONS, Nonlinearity
-from fewfire.network.products import product
+from fewfire.network.products import column_sums, product
 from fewfire.network.sparse.code import Signal, SparseCode, dense
 from fewfire.network.sparse.ordering import largest_in_rows
 from fewfire.network.sparse.rough import RoughWeights, suits
@@ -117,6 +117,8 @@ class Layer:
             z = operand.times(self.weight).add_(self.bias)
         elif operand.dtype == self.bias.dtype:
             z = product(operand, self.weight, self.bias)
+        elif operand.is_cuda:  # There the sum converts as it goes.
+            z = product(operand, self.rounded_weight()) + self.bias
         else:
             z = product(operand, self.rounded_weight()).to(self.bias.dtype).add_(self.bias)
         return self.activation.apply(z)
@@ -137,7 +139,7 @@ class Layer:
         left, right = (rounded, operand) if self.transposed else (operand, rounded)
         gradient = product(left.T, right).to(error.dtype)
         pulled = product(rounded, self.rounded_weight().T).to(error.dtype) if pull else None
-        return gradient, error.sum(0), pulled
+        return gradient, column_sums(error), pulled
 
 
 class SelectingLayer(Layer):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fewfire.network.activations import Activation
+from fewfire.network.products import column_sums
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Penalty(ABC):
 
     def total(self, code: Tensor) -> Tensor:
         """Return each unit's activation summed over rows, where 0 is off and 1 fully on."""
-        return (code.sum(0) - self.off * len(code)) / self.span
+        return (column_sums(code) - self.off * len(code)) / self.span
 
     def backward(self, code: Tensor, slope: Tensor) -> Tensor:
         """Carry a derivative by ``total`` back to the code."""

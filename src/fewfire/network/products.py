@@ -64,6 +64,11 @@ def row_sums(rows: Tensor, axis: int, keeps: bool = False) -> Tensor:
     return sums[:, None] if keeps else sums
 
 
+def column_sums(rows: Tensor) -> Tensor:
+    """On a GPU, torch's sum is slow down long columns."""
+    return rows.new_ones(len(rows)) @ rows if rows.is_cuda and len(rows) > 4096 else rows.sum(0)
+
+
 def inner(a: Tensor, b: Tensor) -> Tensor:
     """Return ``Σ a·b`` over all elements."""
     return torch.dot(a.reshape(-1), b.reshape(-1))

@@ -102,7 +102,7 @@ class Minibatch(Solver):
         if isinstance(source, Rows) and n_rows:
             self._own_size = -(-size * len(source) // n_rows)
         self._kept_sample: Examples | None = None
-        self._size = self.ranks.count(self._own_size)
+        self._size = self._full_size = self.ranks.count(self._own_size)
         self._rate = torch.zeros((), dtype=torch.float32, device=like.device)
         self._values = like.new_zeros(len(objective.terms) + 1)
         rounded = self.round_if_faster(size)
@@ -150,7 +150,7 @@ class Minibatch(Solver):
             self._rate.fill_(self._scheduled_rate())
             is_read = self._is_read(state.step + 1, state.position + n_steps + 1)
             self._counts = self.has_code and bool(is_read or self.counts_always or self._replayed)
-            if self._replayed:
+            if self._replayed and self._size == self._full_size:
                 self._replayed(self._step, rows)
             else:
                 self._step(rows)
@@ -202,7 +202,7 @@ class Minibatch(Solver):
 
     def _stretch(self) -> int:
         """The steps to take between looks at the objective: a fraction of a second's worth."""
-        budget = 1e10 if self.network.device.type == "cpu" else 2e12
+        budget = 1e10 if self.network.device.type == "cpu" else 1e13
         return max(4, min(50, int(budget / (self.spec.row_work * self.spec.batch_size))))
 
     def _scheduled_rate(self) -> float:
@@ -220,8 +220,11 @@ class Minibatch(Solver):
         return float(self.spec.learning_rate * factor / 4**self.state.n_recoveries)
 
     def _new_graph(self) -> Replayed | None:
-        alone_on_gpu = self.network.device.type == "cuda" and self.ranks.size == 1
-        return Replayed(self.generator) if alone_on_gpu else None
+        if self.network.device.type != "cuda" or not self._own_size:
+            return None
+        replayed = Replayed(self.generator, self.ranks)
+        self.objective.total = replayed.total
+        return replayed
 
     def _step(self, rows: Examples) -> None:
         result = self._evaluate(rows, self._size, is_step=True)

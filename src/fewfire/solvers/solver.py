@@ -17,8 +17,9 @@ from fewfire.solvers.basis import Basis
 from fewfire.solvers.history import Reading
 from fewfire.spec import Spec
 
-# Rounding to bfloat16 is given up once it changes the objective by this share.
-ROUNDING_LIMIT = 4e-4
+# Rounding to bfloat16 is given up once it changes the objective by this share. In a top-k code it
+# also swaps units that are nearly tied, which moves the objective much and training hardly at all.
+ROUNDING_LIMIT, SELECTING_LIMIT = 4e-4, 1e-2
 #: Products of fewer multiplications than this are faster in float32 than in bfloat16.
 ROUNDING_WORTHY = 1e7
 
@@ -113,7 +114,8 @@ class Solver(ABC):
             network.precision = precision
             block = objective.block(rows, self.reseeded())
             values.append(objective.evaluate([block], n_rows, gradient=False).objective)
-        return bool(torch.isclose(values[1], values[0], rtol=ROUNDING_LIMIT, atol=0))
+        limit = SELECTING_LIMIT if network.selecting else ROUNDING_LIMIT
+        return bool(torch.isclose(values[1], values[0], rtol=limit, atol=0))
 
     def _may_be_almost_exact(self) -> bool:
         """Whether nothing but the code's width limits the fit, and PCA of that width loses little.

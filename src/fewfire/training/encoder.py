@@ -5,13 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from fewfire import settings
 from fewfire.conflicts import check
+from fewfire.data.rows import Rows
 from fewfire.data.schema import Dataset, Schema
 from fewfire.data.units import evened
 from fewfire.errors import FewfireError
 from fewfire.io.atomic import PathLike
 from fewfire.io.matrices import as_tensor
+from fewfire.machine import hardware
+from fewfire.machine.ranks import Ranks
 from fewfire.model.model import Model
 from fewfire.network.network import Network
 from fewfire.settings import AutoencoderSettings, DenoisingSettings, StackSettings, unless_auto
@@ -25,6 +30,8 @@ from fewfire.training.train import Keep, train
 FINE_TUNING_RATE = 2e-3
 #: More epochs of it than this would only learn a few rows by heart.
 MOST_EPOCHS = 40
+#: An array of so many values takes long to measure, and any fit this many products for each.
+LARGE_ARRAY, WORK_PER_VALUE = 10_000_000, 2000
 
 Encoding = AutoencoderSettings | StackSettings
 
@@ -36,8 +43,18 @@ def fit(
     keep: Keep = id,
     callback: Callback | None = None,
 ) -> Model:
-    rows = first_rows(s, X)
+    rows = first_rows(s, _staged(s, X))
     return fit_encoder(s, X, rows, checkpoint_for(checkpoint, s, rows), keep, callback=callback)
+
+
+def _staged(s: Encoding, X: Any) -> Any:
+    """Move a large array that is bound for a GPU at once, so that it is measured there too."""
+    settings.check(s)
+    is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype == np.float32
+    if not (is_plain and X.size >= LARGE_ARRAY and Ranks.join().size == 1):
+        return X
+    device = hardware.choose_device(s.device, hardware.CPU, X.size * WORK_PER_VALUE)
+    return Rows([X], range(len(X)), device).staged().matrices[0]
 
 
 def first_rows(s: Encoding, X: Any, most_skew: float | None = None) -> Dataset:

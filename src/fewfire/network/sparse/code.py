@@ -46,9 +46,9 @@ class SparseCode:
         if "order" not in self.pattern:
             units, order = ascending(self.units, self.shape[1])
             starts = _starts(units, self.shape[1])
-            self.pattern.update(order=order, rows=self.rows[order], unit_starts=starts)
-        order, rows, starts = (self.pattern[name] for name in ("order", "rows", "unit_starts"))
-        return weighted_sums(matrix, rows, starts, self.values.index_select(0, order), uneven=True)
+            self.pattern.update(order=order, rows=self.rows[order], starts=starts, units=units)
+        order, rows, starts, units = map(self.pattern.__getitem__, ("order", "rows", "starts", "units"))
+        return weighted_sums(matrix, rows, starts, self.values.index_select(0, order), units)
 
     def unit_totals(self) -> Tensor:
         """Return the sum of each column."""
@@ -67,11 +67,14 @@ class SparseCode:
 
 
 def weighted_sums(
-    table: Tensor, indices: Tensor, starts: Tensor, weights: Tensor, uneven: bool = False
+    table: Tensor, indices: Tensor, starts: Tensor, weights: Tensor, runs: Tensor | None = None
 ) -> Tensor:
-    """Return, for each run from one start to the next, ``Σ weights[i] · table[indices[i]]``."""
+    """Return, for each run from one start to the next, ``Σ weights[i] · table[indices[i]]``.
+
+    ``runs`` is each entry's run. It is worth giving if some runs are far longer than others.
+    """
     if kernels := kernels_for(weights, torch.float32):
-        return kernels.weighted_sums(table.contiguous(), indices, starts, weights, uneven)
+        return kernels.weighted_sums(table.contiguous(), indices, starts, weights, runs)
     return embedding_bag(
         indices,
         table.contiguous(),

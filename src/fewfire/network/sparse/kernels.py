@@ -9,6 +9,8 @@ from torch import Tensor
 
 #: A long run of entries is summed through partial sums of this many.
 SEGMENT = 64
+#: A program of so many warps sums this many columns, holding a tile of so many values.
+WARPS, BLOCK, TILE = 2, 256, 1024
 #: Selection's first stage reduces a row to this many maxima, each over stretches of 8 columns.
 GROUPS = 512
 
@@ -24,6 +26,22 @@ def _add_entries(total, table, indices, weights, start, stop, columns, size, CHU
             table + rows[:, None] * size + columns[None, :], inside, 0
         )
     return total
+
+
+@triton.jit
+def _partial_sums(
+    table, indices, runs, weights, out, size,
+    SEGMENT: tl.constexpr, CHUNK: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    """Only a segment that lies within one run is ever asked for."""
+    segment = tl.program_id(0).to(tl.int64)
+    start, columns = segment * SEGMENT, tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    if tl.load(runs + start) == tl.load(runs + start + SEGMENT - 1):
+        total = tl.zeros((CHUNK, BLOCK), tl.float32)
+        total = _add_entries(
+            total, table, indices, weights, start, start + SEGMENT, columns, size, CHUNK
+        )
+        tl.store(out + segment * size + columns, tl.sum(total, 0), columns < size)
 
 
 @triton.jit
@@ -51,18 +69,21 @@ def _weighted_sums(
 
 
 def weighted_sums(
-    table: Tensor, indices: Tensor, starts: Tensor, weights: Tensor, uneven: bool
+    table: Tensor, indices: Tensor, starts: Tensor, weights: Tensor, runs: Tensor | None
 ) -> Tensor:
     """torch's kernel takes a run's entries one by one, so a unit that is always on holds it up."""
     size, n_runs = table.shape[1], len(starts) - 1
     out = partials = table.new_empty(n_runs, size)
-    if uneven := uneven and len(indices) >= 2 * SEGMENT:
-        edges = torch.arange(0, len(indices) + 1, SEGMENT, device=table.device)
-        partials = weighted_sums(table, indices, edges, weights, uneven=False)
-    block = min(256, triton.next_power_of_2(size))
-    _weighted_sums[n_runs, triton.cdiv(size, block)](
+    block = min(BLOCK, triton.next_power_of_2(size))
+    chunk, n_blocks = min(64, TILE // block), triton.cdiv(size, block)
+    if is_uneven := runs is not None and len(indices) >= 2 * SEGMENT:
+        partials = table.new_empty(len(indices) // SEGMENT, size)
+        _partial_sums[len(partials), n_blocks](
+            table, indices, runs, weights, partials, size, SEGMENT, chunk, block, num_warps=WARPS
+        )
+    _weighted_sums[n_runs, n_blocks](
         table, indices, starts, weights, partials, out, size,
-        SEGMENT * uneven, min(64, 1024 // block), block, num_warps=2,
+        SEGMENT * is_uneven, chunk, block, num_warps=WARPS,
     )  # fmt: skip
     return out
 
