@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 DATA ?= data
 
@@ -14,11 +14,13 @@ test: .venv/installed
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2 --dist worksteal $(ARGS)
 
-bench: .venv/installed
-	$(BIN)/pip install --quiet -r requirements-dev.txt -e '.[bench]'
-	$(BIN)/python benchmarks/run.py $(DATA) $(JOBS)
+# The peers hold some libraries back, so they get an environment of their own.
+bench:
+	$(PYTHON) -m venv .bench
+	.bench/bin/pip install --quiet --prefer-binary -e '.[bench]'
+	.bench/bin/python benchmarks/run.py $(DATA) $(JOBS)
 
-.venv/installed: pyproject.toml requirements-dev.txt
-	$(PYTHON) -m venv .venv
+.venv/installed: .python-version pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet -r requirements-dev.txt -e .
 	touch $@

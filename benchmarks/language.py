@@ -55,7 +55,7 @@ class Matryoshka(topk_peers.SaeLens):
 class Transcoder(topk_peers.Sparsify):
     """Its rows are the inputs with the targets beside them. It starts as its trainer starts it."""
 
-    def __init__(self, rows, *job, rate=1e-3):
+    def __init__(self, rows, *job, rate=4e-3):
         inputs, targets = rows.chunk(2, 1)
         super().__init__(targets, *job, rate=rate, transcode=True, skip_connection=True)
         self.sae.encoder.bias.data = -inputs.mean(0) @ self.sae.encoder.weight.data.T

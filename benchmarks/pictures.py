@@ -112,10 +112,10 @@ def features(folder, seeds):
     """The seconds are those of making the features. Each gets the better of two penalties."""
     (train, labels), (test, truth) = cifar(folder, "train"), cifar(folder, "test")
 
-    def accuracy(known, new, C):
+    def accuracy(known, new, alpha):
         with warnings.catch_warnings(action="ignore"):
             return (
-                make_pipeline(StandardScaler(), LogisticRegression(C=C))
+                make_pipeline(StandardScaler(), LogisticRegression(alpha=alpha))
                 .fit(known, labels)
                 .score(new, truth)
             )
@@ -126,7 +126,7 @@ def features(folder, seeds):
             for name, make in {"fewfire": patch_features, "k-means": triangle_features}.items():
                 began, found = time.perf_counter(), make(train, test, n_filters, seed)
                 taken = time.perf_counter() - began
-                results[name].append((taken, max(accuracy(*found, C) for C in (0.002, 0.01))))
+                results[name].append((taken, max(accuracy(*found, it) for it in (500, 100))))
         results.show(f"accuracy, {n_filters} filters")
 
 

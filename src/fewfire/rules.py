@@ -14,7 +14,7 @@ class Rule:
     #: Raises ValueError for text that is not of this kind.
     parse: Callable[[str], Any]
 
-    def __or__(self, other: "Rule") -> "Rule":
+    def __or__(self, other: Rule) -> Rule:
         def parse(text: str) -> Any:
             try:
                 return self.parse(text)
@@ -60,7 +60,7 @@ def _is_label(value: Any) -> bool:
 def _is_encoding(value: Any) -> bool:
     try:
         return bool("a".encode(value))
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         return False
 
 

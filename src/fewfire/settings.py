@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from fewfire import rules
 from fewfire.errors import FewfireError
@@ -350,8 +350,6 @@ KINDS = {
     )
 }
 
-Settings = TypeVar("Settings", bound=RunSettings)
-
 
 def parameters(settings: RunSettings) -> dict[str, Any]:
     return {entry.name: getattr(settings, entry.name) for entry in fields(settings)}
@@ -366,13 +364,13 @@ def unless_auto(value: Any, otherwise: Any) -> Any:
     return otherwise if isinstance(value, str) and value == "auto" else value
 
 
-def chosen(settings: Settings, **choices: Any) -> Settings:
+def chosen[S: RunSettings](settings: S, **choices: Any) -> S:
     """Return a copy of the parameters, with ``choices`` in place of those left at "auto"."""
     decided = {name: unless_auto(getattr(settings, name), it) for name, it in choices.items()}
     return replace(settings, **decided)
 
 
-def check(settings: "RunSettings | ReadOptions") -> None:
+def check(settings: RunSettings | ReadOptions) -> None:
     """Raise an error that names the first parameter out of its range."""
     for entry in fields(settings):
         rule, value = entry.metadata["rule"], getattr(settings, entry.name)
@@ -380,10 +378,7 @@ def check(settings: "RunSettings | ReadOptions") -> None:
             raise FewfireError(f"{entry.name} must be {rule.text}, not {value!r}.")
 
 
-Documented = TypeVar("Documented", bound=type)
-
-
-def documented(cls: Documented) -> Documented:
+def documented[Class: type](cls: Class) -> Class:
     """Put the numpydoc entries of a class's parameters where its docstring says {parameters}."""
     shared = TableSettings.__dataclass_fields__
     entries = [

@@ -70,7 +70,7 @@ class Spec:
     title: str = "Training"
     callback: Callback | None = None
 
-    def for_network(self, network: Network) -> "Spec":
+    def for_network(self, network: Network) -> Spec:
         widths = network.layers[0].widths[0], *(layer.widths[1] for layer in network.layers)
         hidden = widths[1 : network.depth + 1]
         return replace(self, widths=widths, hidden=hidden, k=network.code_layer.k)

@@ -16,7 +16,9 @@ QUICK = ff.DenoisingAutoencoder(hidden=32, max_iter=5)
 
 def logistic(X, y):
     search = GridSearchCV(
-        LogisticRegression(max_iter=500), {"C": np.geomspace(1e-3, 100, 6)}, scoring="neg_log_loss"
+        LogisticRegression(max_iter=500),
+        {"alpha": np.geomspace(1e3, 0.01, 6)},
+        scoring="neg_log_loss",
     )
     return make_pipeline(StandardScaler(), search).fit(X, y)
 

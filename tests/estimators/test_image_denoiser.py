@@ -105,7 +105,7 @@ def test_it_learns_what_no_photograph_has(model, is_clean):
 
 @pytest.mark.parametrize("clean", [GREY[:64, :80], COLOUR[:64, :80]], ids=["grey", "colour"])
 def test_the_exports_restore_as_it_does(clean, tmp_path):
-    own = ff.ImageDenoiser(max_iter=0).fit(given := noisy(clean))
+    own = ff.ImageDenoiser(max_iter=0, device="cpu").fit(given := noisy(clean))
     x, expected = (
         np.atleast_3d(it).transpose(2, 0, 1)[None] for it in (given, own.transform(given))
     )

@@ -71,7 +71,7 @@ def test_without_pretraining_the_encoder_starts_random_and_still_learns(digits, 
 
 
 def test_dates_as_labels_are_saved(digits, labels, tmp_path):
-    days = np.datetime64("2020-01-01") + labels
+    days = np.datetime64("2020-01-01") + labels.astype("m8[D]")
     model = ff.AutoencoderClassifier(KINDS["sparse"], max_iter=1).fit(digits, days)
     model.save(tmp_path / "m")
     found = ff.load(tmp_path / "m").predict(digits)
@@ -93,7 +93,7 @@ def test_a_frozen_encoder_is_used_as_it_is(digits, labels, name):
 def test_the_softmax_alone_is_logistic_regression_on_the_codes(digits, labels):
     model = ff.AutoencoderClassifier(KINDS["deep"], False, weight_decay=0.01, random_state=0)
     codes = model.fit(digits, labels).transform(digits)
-    oracle = LogisticRegression(C=100 / len(codes), max_iter=1000).fit(codes, labels)
+    oracle = LogisticRegression(alpha=len(codes) / 100, max_iter=1000).fit(codes, labels)
     np.testing.assert_allclose(model.predict_proba(digits), oracle.predict_proba(codes), atol=0.03)
 
 

@@ -113,7 +113,7 @@ def test_sparse_codes_for_matlab_are_doubles(cli, mixtures):
     np.save("x.npy", mixtures[0][:100])
     cli("train x.npy -o sae.safetensors --k 3 --max-iter 1")
     cli("encode sae.safetensors x.npy -o codes.mat")
-    assert scipy.io.loadmat("codes.mat")["X"].dtype == np.float64
+    assert scipy.io.loadmat("codes.mat", spmatrix=False)["X"].dtype == np.float64
     assert "is an input" in cli("export sae.safetensors --to sparsify -o .", status=2)
 
 

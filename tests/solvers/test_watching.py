@@ -32,7 +32,11 @@ def test_any_run_leaves_about_a_hundred_points(fit, mixtures):
 
 
 @pytest.mark.parametrize("solver", ["lbfgs", "adam"])
-def test_the_history_s_active_and_dead_units_are_those_that_evaluate_finds(digits, solver):
+def test_the_history_s_active_and_dead_units_are_those_that_evaluate_finds(
+    digits, solver, monkeypatch
+):
+    if solver == "lbfgs":  # It stops soon after its units have died.
+        monkeypatch.setattr("fewfire.solvers.history.SILENCE", 1)
     model = ff.SparseAutoencoder(sparsity="l1", hidden=40, sparsity_weight=0.3, solver=solver)
     model.set_params(max_iter=40, random_state=0).fit(digits)
     found, last = model.evaluate(digits), {name: it[-1] for name, it in model.history_.items()}

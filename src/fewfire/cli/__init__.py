@@ -29,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with _printing():
             return int(app(arguments, "fewfire", standalone_mode=False) or 0)
-    except (KeyboardInterrupt, typer.Abort):
+    except KeyboardInterrupt, typer.Abort:
         return 130
     except PeerLostError as error:
         _complain(f"Error: {error}")

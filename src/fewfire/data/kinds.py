@@ -128,7 +128,7 @@ def _is_id(name: Any, values: Array) -> bool:
         return False
     steps = np.diff(values)
     if not _COUNTER_NAME.search(name):
-        return values[0] in (0, 1) and (steps != 1).sum() <= max(2, len(steps) / 100)
+        return values[0] in (0, 1) and int((steps != 1).sum()) <= max(2, len(steps) / 100)
     low, high = np.quantile(values, [0.05, 0.95])
     is_distinct = len(np.unique(values)) >= 0.98 * len(values)
     is_serial = (steps > 0).mean() >= 0.95 or high - low < 2 * len(values)

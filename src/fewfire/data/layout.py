@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Data = Any
 
 
-def is_frame(X: Any) -> "TypeGuard[pd.DataFrame]":
+def is_frame(X: Any) -> TypeGuard[pd.DataFrame]:
     """Arrays never wait for pandas to be imported."""
     return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
 
@@ -120,7 +120,7 @@ class Layout:
     """Examples of one shape, all numbers. `Columns` is the layout of a table."""
 
     shape: tuple[int, ...]
-    columns: "list[Column]" = field(default_factory=list)
+    columns: list[Column] = field(default_factory=list)
     #: Further values that mean a missing cell.
     missing: list[Any] = field(default_factory=list)
     #: Whether the columns' names are the table's own, and not just positions.
@@ -176,7 +176,7 @@ class Layout:
         return intake(X, may_hold_text=not self.is_plain)
 
     @cached_property
-    def tabular(self) -> "Layout":
+    def tabular(self) -> Layout:
         """The layout by which to read a table."""
         from fewfire.data.columns import Column, Columns
 

@@ -26,13 +26,13 @@ class Levels(NamedTuple):
     def span(self) -> float:
         return self.white - self.black
 
-    def holds(self, other: "Levels") -> bool:
+    def holds(self, other: Levels) -> bool:
         """Noise may reach some way past black and white."""
         return (
             self.black - self.span / 2 <= other.black <= other.white <= self.white + self.span / 2
         )
 
-    def mapped(self, values: Array, to: "Levels") -> Array:
+    def mapped(self, values: Array, to: Levels) -> Array:
         """Return float32 values, or float64 ones if the first type would be too coarse."""
         is_coarse = max(abs(self.black) / self.span, abs(to.black) / to.span) > 100
         shares = np.subtract(values, self.black, dtype=np.float64 if is_coarse else np.float32)

@@ -39,7 +39,7 @@ class Moments:
     gaps: Array
 
     @classmethod
-    def of(cls, blocks: Iterable[Tensor], ranks: Ranks) -> "Moments":
+    def of(cls, blocks: Iterable[Tensor], ranks: Ranks) -> Moments:
         own = reduce(cls.merged, map(cls._of_block, blocks))
         everyone = ranks.gather(torch.from_numpy(np.stack(list(vars(own).values()))))
         return reduce(cls.merged, (cls(*part.numpy()) for part in everyone))
@@ -67,7 +67,7 @@ class Moments:
         parts = [count, mean, squares.clamp(min=0), low, high, zeros, n - count]
         return cls(*torch.stack([part.double() for part in parts]).cpu().numpy())
 
-    def merged(self, other: "Moments") -> "Moments":
+    def merged(self, other: Moments) -> Moments:
         count, gap = self.count + other.count, other.mean - self.mean
         share = other.count / np.maximum(count, 1)
         return Moments(
@@ -80,7 +80,7 @@ class Moments:
             self.gaps + other.gaps,
         )
 
-    def first(self, n_columns: int) -> "Moments":
+    def first(self, n_columns: int) -> Moments:
         """Return the leading columns' statistics, with zeros for a column that is all gaps."""
         parts = (
             np.nan_to_num(part[:n_columns], posinf=0, neginf=0) for part in vars(self).values()

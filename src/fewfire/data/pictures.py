@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -15,8 +15,6 @@ from fewfire.network.pooling import is_planar
 
 #: In a picture, adjacent values differ by less than this share of what far ones do, in mean square.
 SMOOTH = 0.8
-
-Picture = TypeVar("Picture")
 
 
 def pictures_of(X: Any, flat: tuple[int, ...] | None = None) -> Sequence[Array]:
@@ -134,7 +132,7 @@ def patches_of(picture: Array, size: int, count: int, random: Any) -> Array:
     return patches if picture.ndim == 2 else np.moveaxis(patches, 1, 3)
 
 
-def thinned(pictures: Sequence[Picture], most: int) -> Iterable[Picture]:
+def thinned[Picture](pictures: Sequence[Picture], most: int) -> Iterable[Picture]:
     """Yield at most so many of the pictures, from all over the list."""
     numbers = np.sort(np.random.default_rng(0).permutation(len(pictures))[:most])
     return (pictures[number] for number in numbers.tolist())

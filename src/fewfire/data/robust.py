@@ -66,7 +66,8 @@ def shape_of(sample: Array, most_skew: float) -> Shape:
         # The longer the tails already are, the farther they may go on.
         reach = FENCE * np.maximum(span, step) * np.clip(span / (8 * step + 1e-300), 1, 5)
         is_tame = (ordered >= low - reach) & (ordered <= high + reach)
-        ends = tuple(it.reduce(ordered, where=is_tame, initial=np.nan) for it in (np.fmin, np.fmax))
+        low, high = (it.reduce(ordered, where=is_tame, initial=np.nan) for it in (np.fmin, np.fmax))
+        ends = low, high
     tame = np.where(is_tame, ordered, np.nan)
     n_varied = (np.abs(ordered - _quantile(ordered, 0.5)) > 0).sum(0)
     return Shape(pivot, knee, *moments(tame)[:2], *ends, step, n_varied, low - reach, high + reach)

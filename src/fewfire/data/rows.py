@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ RUN_VALUES = 4_000
 
 
 #: Rows of each matrix, and the order in which to use them.
-Window = tuple[list[Tensor], Array]
+Window = tuple[list[Tensor], Array | Tensor]
 
 
 @dataclass
@@ -96,11 +96,17 @@ class Rows:
             yield from [self.sample(0)] * (count - start)
             return
         for window, order in self._windows(size, count, seed, start):
-            for chosen in torch.from_numpy(order).to(self.device).view(-1, size):
+            for chosen in as_tensor(order).to(self.device).view(-1, size):
                 yield self.prepare(*(part.index_select(0, chosen) for part in window))
 
     def _windows(self, size: int, count: int, seed: int, start: int) -> Iterator[Window]:
         n, width = len(self), self.width
+        if self._is_at_hand and self.device.type == "cuda":  # NumPy would keep it waiting.
+            generator = torch.Generator(self.device).manual_seed(seed)
+            shuffled = torch.randperm(n, generator=generator, device=self.device)
+            places = torch.arange(start * size, count * size, device=self.device) % n
+            yield self.matrices, self._numbers_at(shuffled[places])
+            return
         run = max(1, min(RUN_VALUES // width, n // 1000)) if is_on_disk(self.matrices[0]) else 1
         runs = np.random.default_rng(seed).permutation(-(-n // run))
 
@@ -127,9 +133,11 @@ class Rows:
     def _is_at_hand(self) -> bool:
         return all(is_resident(m) and as_tensor(m).device == self.device for m in self.matrices)
 
-    def _numbers_at(self, positions: Array) -> Array:
-        numbers = self.numbers
-        return positions + numbers.start if isinstance(numbers, range) else numbers[positions]
+    def _numbers_at(self, positions: Any) -> Any:
+        if isinstance(numbers := self.numbers, range):
+            return positions + numbers.start
+        table = as_tensor(numbers).to(positions) if isinstance(positions, Tensor) else numbers
+        return table[positions]
 
     def _fetch(self, numbers: range | Array) -> list[Tensor]:
         index = slice(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers

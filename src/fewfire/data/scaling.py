@@ -46,7 +46,7 @@ class Scaling:
     zeros: float = 0.0
 
     @classmethod
-    def identity(cls, mean: Array) -> "Scaling":
+    def identity(cls, mean: Array) -> Scaling:
         """Return the scaling that changes nothing, of rows of which only the mean is known."""
         zero = np.zeros(len(mean))
         return cls(None, zero, zero + 1, zero, zero, zero - np.inf, zero, [], mean, mean, mean)

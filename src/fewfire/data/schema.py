@@ -39,10 +39,10 @@ class Schema:
     #: The statistics so far, while the scaling rests on so few rows that more may revise it.
     provisional: Moments | None = None
     #: What a transcoder predicts.
-    targets: "Schema | None" = None
+    targets: Schema | None = None
 
     @classmethod
-    def infer(cls, X: Any, settings: AutoencoderSettings, **hints: Any) -> "Schema":
+    def infer(cls, X: Any, settings: AutoencoderSettings, **hints: Any) -> Schema:
         layout = infer_layout(X, settings)
         return cls.measured(layout, layout.matrix(layout.intake(X)), settings, **hints)
 
@@ -54,7 +54,7 @@ class Schema:
         settings: AutoencoderSettings,
         most_skew: float = math.inf,
         more: bool = False,
-    ) -> "Schema":
+    ) -> Schema:
         """Columns more skewed than ``most_skew`` are warped. ``more``: rows will follow."""
         moments = measure(matrix)
         scaling = infer_scaling(settings, layout, moments, sample_of(matrix), most_skew)
@@ -68,7 +68,7 @@ class Schema:
     def matrix(self, X: Any) -> Matrix:
         return self.layout.matrix(self.layout.intake(X))
 
-    def rows(self, X: Any, labels: Array | None = None) -> "Dataset":
+    def rows(self, X: Any, labels: Array | None = None) -> Dataset:
         """``labels`` are places in ``classes``."""
         return Dataset(self, self.matrix(X), labels)
 
@@ -156,7 +156,7 @@ class Dataset:
     def is_in_memory(self) -> bool:
         return not is_on_disk(self.matrix)
 
-    def subset(self, numbers: Array) -> "Dataset":
+    def subset(self, numbers: Array) -> Dataset:
         numbers = np.sort(numbers)
         labels = None if self.labels is None else self.labels[numbers]
         return replace(self, matrix=self.matrix[numbers], labels=labels)

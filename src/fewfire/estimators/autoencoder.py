@@ -14,7 +14,7 @@ from fewfire.spec import Callback
 from fewfire.training import continuing, encoder, stream
 
 
-def _trains_by_minibatch(model: "Autoencoder") -> bool:
+def _trains_by_minibatch(model: Autoencoder) -> bool:
     if model.solver == "lbfgs":
         raise AttributeError("solver='lbfgs' needs all rows at once: use fit, or solver='soap'.")
     return True

@@ -33,7 +33,7 @@ def fitted(path: str, doc: str = "") -> Any:
     return property(lambda self: read(self.as_model()), doc=doc)
 
 
-def parts(estimator: "Estimator") -> list[Any]:
+def parts(estimator: Estimator) -> list[Any]:
     """Return the estimators that hold a model's parts: the same ones each time."""
     models, kept = estimator.as_model().parts, vars(estimator).get("_parts", [])
     if [it.model_ for it in kept] != models:
@@ -108,7 +108,7 @@ class Estimator(settings.RunSettings, BaseEstimator):
             self.model_ = fit(settings_of(self), so_far.append)
         except Stopped:
             self.model_ = so_far[0]
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt, SystemExit:
             if so_far:
                 self.model_ = so_far[0]
             raise

@@ -16,7 +16,6 @@ from fewfire.settings import (
     PatchSettings,
     ReadOptions,
     RunSettings,
-    Settings,
     StackSettings,
     listed,
 )
@@ -100,7 +99,7 @@ def pooling_settings(
     return ClassifierSettings(features, **tuning, **running) if classifies else features
 
 
-def only(kind: type[Settings], flags: Flags, occasion: str) -> Settings:
+def only[S: RunSettings](kind: type[S], flags: Flags, occasion: str) -> S:
     """Return the settings of a kind, which must have all of the flags."""
     flags = dict(flags)
     own = kind(**take(flags, kind))

@@ -88,7 +88,7 @@ def _reasons(found: Detector, matrix: Array, blame: Array) -> list[list[str]]:
             values[cells] = layout.said(expected[cells[0]], place)
             differs[cells] = values[cells] != np.array(layout.said(matrix[cells[0]], place), object)
     # A column may have had to go only because it gave another away.
-    marks = np.where(differs.any(1, keepdims=True), differs, is_blamed).tolist()
+    marks: Any = np.where(differs.any(1, keepdims=True), differs, is_blamed).tolist()
     return [
         [joint.join(filter(None, compress(*row))) for row in zip(it.tolist(), marks, strict=True)]
         for joint, it in ((", ", names), ("; ", values))

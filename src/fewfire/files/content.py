@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +29,6 @@ BATCH_VALUES = 4_000_000
 Work = Callable[[Any], Any]
 #: Tells whether pictures that are to be trained on keep their own sizes.
 AnySize = Callable[[stacks.Album], bool] | None
-Kind = TypeVar("Kind", bound=Model)
 
 
 class Content:
@@ -154,7 +153,7 @@ def writes_table(path: PathLike) -> bool:
     return suffix_of(path) in formats.WRITTEN_TABLES
 
 
-def open_model(
+def open_model[Kind: Model](
     path: PathLike, kind: type[Kind] | tuple[type[Kind], ...], purpose: str, flags: Flags
 ) -> Kind:
     """The flag ``missing`` adds to the model's markers."""

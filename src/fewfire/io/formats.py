@@ -42,7 +42,7 @@ def explained(path: Path, *damage: type[BaseException]) -> Iterator[None]:
     """Name the file in its reader's errors. ``damage`` is what a library raises on a broken one."""
     try:
         yield
-    except (FileNotFoundError, PermissionError, MemoryError):
+    except FileNotFoundError, PermissionError, MemoryError:
         raise
     except FewfireError as error:
         named = FewfireError(f"Cannot read {path}: {str(error).removesuffix('.')}.")

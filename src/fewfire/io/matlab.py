@@ -23,7 +23,7 @@ def read_mat(path: Path, variable: str | None) -> Any:
             }
     else:
         # MATLAB stores doubles that happen to be small whole numbers as bytes.
-        loaded = scipy.io.loadmat(path, mat_dtype=True)
+        loaded = scipy.io.loadmat(path, mat_dtype=True, spmatrix=False)
         variables = {name: value for name, value in loaded.items() if not name.startswith("__")}
     variables = {name: _unwrapped(value) for name, value in variables.items()}
     value = chosen_variable(variables, variable, path)

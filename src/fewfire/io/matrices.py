@@ -26,11 +26,11 @@ class OnDisk:
     #: Where in a language model the rows come from, if they say.
     origin: dict[str, Any]
 
-    def flattened(self, width: int) -> "OnDisk":
+    def flattened(self, width: int) -> OnDisk:
         """Return the same values in rows of this width."""
         raise NotImplementedError
 
-    def beside(self, name: str) -> "OnDisk | None":
+    def beside(self, name: str) -> OnDisk | None:
         """Return what ``fewfire collect`` wrote with the rows: tokens, positions or targets."""
         raise NotImplementedError
 

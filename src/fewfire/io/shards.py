@@ -115,14 +115,14 @@ class Shards(OnDisk):
         self.shape = int(self.starts[-1]), math.prod(first.shape[1:])
         self.example_shape = first.shape[1:]
 
-    def flattened(self, width: int) -> "Shards":
+    def flattened(self, width: int) -> Shards:
         if not all(shard.is_plain for shard in self.shards):
             raise FewfireError("Shards of sequences must be in C order, to be read by token.")
         return Shards(
             [replace(it, shape=(math.prod(it.shape) // width, width)) for it in self.shards]
         )
 
-    def beside(self, name: str) -> "Shards | None":
+    def beside(self, name: str) -> Shards | None:
         if not self.origin or (name == "targets" and "hook_name_out" not in self.origin):
             return None
         found = [Shard.of_safetensors(shard.path, name) for shard in self.shards]
@@ -159,7 +159,7 @@ def write_shard(path: Path, tensors: dict[str, Tensor], origin: dict[str, Any]) 
         temporary.write_bytes(safetensors.torch.save(tensors, {ORIGIN: json.dumps(origin)}))
 
 
-def _runs(breaks: Array) -> "pairwise[tuple[int, int]]":
+def _runs(breaks: Array) -> pairwise[tuple[int, int]]:
     return pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(breaks) + 1])
 
 

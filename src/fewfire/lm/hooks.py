@@ -23,7 +23,7 @@ class Hook:
     is_input: bool
 
     @classmethod
-    def at(cls, lm: LanguageModel, name: str, is_raw: bool = False) -> "Hook":
+    def at(cls, lm: LanguageModel, name: str, is_raw: bool = False) -> Hook:
         """``name`` is TransformerLens's, or a module's own. ``is_raw``: before any closing norm."""
         if module := dict(lm.model.named_modules()).get(name):
             return cls(module, False)

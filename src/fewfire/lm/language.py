@@ -44,7 +44,7 @@ class LanguageModel:
         self.model = model
 
     @classmethod
-    def of(cls, given: Any, device: Any = "auto") -> "LanguageModel":
+    def of(cls, given: Any, device: Any = "auto") -> LanguageModel:
         return given if isinstance(given, cls) else cls(given, device=device)
 
     def __repr__(self) -> str:

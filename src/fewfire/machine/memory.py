@@ -44,7 +44,7 @@ def _room_in_groups() -> Iterator[int]:
                 words = (folder / "memory.stat").read_text().split()
                 most, now = (int((folder / file).read_text()) for file in (limit, used))
                 yield most - now + int(words[words.index(cache) + 1])
-            except (OSError, ValueError):  # The group is not visible from here, or has no limit.
+            except OSError, ValueError:  # The group is not visible from here, or has no limit.
                 continue
 
 

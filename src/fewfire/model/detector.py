@@ -81,7 +81,7 @@ class Detector(Model):
             raise FewfireError(
                 "This detector is from fewfire 0.1.0, and expects no values. Train it again."
             )
-        hidden = (np.array(self.schema.layout.learnt) == places[:, :, None]).any(1)
+        hidden = np.equal(self.schema.layout.learnt, places[:, :, None]).any(1)
         guesses = self.guesses(np.where(hidden, np.nan, matrix))
         return np.where(hidden, guesses, matrix), hidden
 

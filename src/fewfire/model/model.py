@@ -46,7 +46,7 @@ class TopExamples(NamedTuple):
 class Fitted(Protocol):
     """A model, or an estimator that holds one."""
 
-    def as_model(self) -> "Model": ...
+    def as_model(self) -> Model: ...
 
 
 @dataclass(eq=False, repr=False)
@@ -59,7 +59,7 @@ class Model(ABC):
     n_iter: int = 0
     solver: str = ""
     #: The models that this one was built from: a stack's layers, or a classifier's encoder.
-    parts: list["Model"] = field(default_factory=list)
+    parts: list[Model] = field(default_factory=list)
     #: What the model says of scaled rows, if that is more than the network's output.
     formula: Formula | None = None
     #: A detector's: rows that score lower are outliers.

@@ -27,7 +27,7 @@ from fewfire.spec import Spec
 
 class Reconstructor(Model):
     @classmethod
-    def of(cls, fitted: Fitted) -> "Reconstructor":
+    def of(cls, fitted: Fitted) -> Reconstructor:
         model = fitted.as_model()
         if not isinstance(model, cls):
             raise FewfireError(f"This is for autoencoders and stacks, not {model.settings.kind}.")

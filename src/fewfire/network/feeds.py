@@ -20,7 +20,7 @@ class Examples:
     def __len__(self) -> int:
         return len(self.inputs)
 
-    def map(self, function: Callable[[Tensor], Tensor]) -> "Examples":
+    def map(self, function: Callable[[Tensor], Tensor]) -> Examples:
         inputs = function(self.inputs)
         return Examples(inputs, inputs if self.targets is self.inputs else function(self.targets))
 

@@ -60,7 +60,7 @@ class Formula:
             },
         )
 
-    def only(self, output: str) -> "Formula":
+    def only(self, output: str) -> Formula:
         """Return the part that one output needs."""
         needed, steps = {self.outputs[output]}, []
         for step in reversed(self.steps):
@@ -115,7 +115,7 @@ def _names(operands: list[Any]) -> Iterator[str]:
             yield operand
 
 
-def _operator(name: str) -> Callable[..., "Symbol"]:
+def _operator(name: str) -> Callable[..., Symbol]:
     return lambda symbol, other: symbol.step(name, symbol, other)
 
 
@@ -129,11 +129,11 @@ class Symbol:
     __add__, __sub__, __mul__, __truediv__ = map(_operator, ("add", "sub", "mul", "div"))
     __gt__, __getitem__ = map(_operator, ("gt", "item"))
 
-    def __getattr__(self, method: str) -> Callable[..., "Symbol"]:
+    def __getattr__(self, method: str) -> Callable[..., Symbol]:
         return lambda *operands: self.step(method, self, *operands)
 
     @classmethod
-    def __torch_function__(cls, function: Any, _: Any, operands: tuple[Any, ...]) -> "Symbol":
+    def __torch_function__(cls, function: Any, _: Any, operands: tuple[Any, ...]) -> Symbol:
         flat = (item for part in operands for item in (part if isinstance(part, list) else [part]))
         return next(item for item in flat if isinstance(item, cls)).step(
             function.__name__, *operands
@@ -143,7 +143,7 @@ class Symbol:
         """A formula is run in one float type throughout."""
         return self
 
-    def step(self, operation: str, *operands: Any) -> "Symbol":
+    def step(self, operation: str, *operands: Any) -> Symbol:
         operation, steps = operation.removesuffix("_"), self.formula.steps
         assert operation in OPERATIONS, operation
         steps.append([f"r{len(steps)}", operation, *map(self._named, operands)])

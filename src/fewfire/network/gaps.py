@@ -67,7 +67,7 @@ class Normal:
             centred, spreads = likeliest(centred, 1 - known, precision, diagonal), diagonal**-0.5
         return cls(mean, precision, diagonal)
 
-    def to(self, like: Tensor) -> "Normal":
+    def to(self, like: Tensor) -> Normal:
         left, right, rest = vars(self.precision).values()
         precision = Symmetric(left.to(like), None if right is None else right.to(like), rest)
         return Normal(self.mean.to(like), precision, self.diagonal.to(like))

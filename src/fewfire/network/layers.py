@@ -43,7 +43,7 @@ class Layer:
         return vars(self) | {"rough": None}
 
     @classmethod
-    def of(cls, *arguments: Any, **fields: Any) -> "Layer":
+    def of(cls, *arguments: Any, **fields: Any) -> Layer:
         return layer_of(*arguments, **fields)
 
     def fields(self) -> dict[str, Any]:
@@ -53,24 +53,24 @@ class Layer:
     def formula(self, x: Tensor) -> Tensor:
         return self.activation.formula(torch.addmm(self.intercept, x, self.weight))
 
-    def to(self, like: Tensor, copy: bool = False) -> "Layer":
+    def to(self, like: Tensor, copy: bool = False) -> Layer:
         """Return the same function, uncentred and untied, in the type and place of ``like``."""
         fields = self.fields().items()
         return self.but(**{n: t.to(like, copy=copy) for n, t in fields if isinstance(t, Tensor)})
 
-    def but(self, **changes: Any) -> "Layer":
+    def but(self, **changes: Any) -> Layer:
         """Return the trained layer whose `fields` differ in these."""
         return self.of(**self.fields() | changes)
 
-    def trainable(self, like: Tensor) -> "Layer":
+    def trainable(self, like: Tensor) -> Layer:
         return self.to(like, copy=True)
 
-    def after(self, offset: Tensor, factor: Tensor) -> "Layer":
+    def after(self, offset: Tensor, factor: Tensor) -> Layer:
         """Return the layer that first maps its input x to ``x · factor + offset``."""
         bias = self.intercept + offset @ self.weight.double()
         return self.but(weight=self.weight * factor[:, None], bias=bias).to(self.bias)
 
-    def before(self, offset: Tensor, factor: Tensor) -> "Layer":
+    def before(self, offset: Tensor, factor: Tensor) -> Layer:
         """Return the layer whose pre-activations z become ``z · factor + offset``."""
         return self.but(weight=self.weight * factor, bias=self.bias * factor + offset).to(self.bias)
 

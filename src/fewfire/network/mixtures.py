@@ -58,7 +58,7 @@ class Axes:
         width, rank = self.axes.shape
         return (float(self.variances.sum()) + self.rest * (width - rank)) / width
 
-    def power(self, exponent: float, ridge: float) -> "Symmetric":
+    def power(self, exponent: float, ridge: float) -> Symmetric:
         """Return ``(covariance + ridge) ** exponent``."""
         along, rest = (self.variances + ridge) ** exponent, (self.rest + ridge) ** exponent
         if self.axes.shape[0] == self.axes.shape[1]:

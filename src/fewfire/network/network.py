@@ -59,18 +59,18 @@ class Network:
         """A tensor of the network's type, on its device."""
         return self.layers[0].bias
 
-    def to(self, like: Tensor) -> "Network":
+    def to(self, like: Tensor) -> Network:
         """Return a trained network in the type and place of ``like``; itself if it is there."""
         if (like.dtype, like.device) == (self.dtype, self.device):
             return self
         return self.mapped(lambda layer: layer.to(like))
 
-    def mapped(self, change: Callable[[Layer], Layer]) -> "Network":
+    def mapped(self, change: Callable[[Layer], Layer]) -> Network:
         return Network(
             list(map(change, self.layers)), self.depth, self.bypass and change(self.bypass)
         )
 
-    def tied(self) -> "Network":
+    def tied(self) -> Network:
         """Return the network whose decoder uses the encoder's matrices, transposed."""
         encoder = self.layers[: self.depth]
         decoder = [

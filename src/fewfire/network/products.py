@@ -44,7 +44,8 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
 def argmin(rows: Tensor, axis: int, keeps: bool = False) -> Tensor:
     """NumPy's is several times faster than torch's."""
     if rows.is_cpu:
-        return torch.from_numpy(rows.numpy().argmin(axis, keepdims=keeps))
+        places = torch.from_numpy(rows.numpy().argmin(axis, keepdims=True))
+        return places if keeps else places.squeeze(axis)
     return rows.argmin(axis, keeps)
 
 

@@ -41,7 +41,7 @@ class Basis:
         axes = torch.linalg.solve_triangular(inverse, reflectors, upper=True, left=False)
         return cls(*(ranks.from_leader(part.contiguous()) for part in (axes, reflectors)))
 
-    def to(self, dtype: torch.dtype) -> "Basis":
+    def to(self, dtype: torch.dtype) -> Basis:
         return self if dtype == self.axes.dtype else Basis(*(part.to(dtype) for part in self.parts))
 
     @property

@@ -37,7 +37,7 @@ class Checkpoint:
     name: str = "model"
     _due: float = field(init=False, default_factory=lambda: time.monotonic() + INTERVAL)
 
-    def part(self, name: str) -> "Checkpoint":
+    def part(self, name: str) -> Checkpoint:
         return replace(self, name=f"{self.name}.{name}")
 
     @property

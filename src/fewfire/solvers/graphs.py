@@ -73,6 +73,8 @@ class Replayed:
             finally:
                 self._is_capturing = False
                 self._graphs[-1].capture_end()
+        # Beginning a capture resets the generator's offset on this stream, and a replay sets it.
+        torch.cuda.current_stream(self.generator.device).wait_stream(stream)
 
 
 @contextmanager

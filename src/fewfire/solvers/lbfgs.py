@@ -64,7 +64,8 @@ class Lbfgs(Solver):
     def defaults(cls, spec: Spec, n_rows: int | None) -> dict[str, Any]:
         # The larger the job, the more slowly its last digits come, and the less they are worth.
         tol = 2e-5 + 3.5e-3 * ((n_rows or 0) * spec.n_weights / 3e7) ** 1.1
-        return {"max_iter": 400, "tol": min(3.5e-3, tol)}
+        # A GPU has no cheap early iterations on fewer rows, so it is less far on at the same gain.
+        return {"max_iter": 400, "tol": min(3.5e-3 if spec.device.type == "cpu" else 2.4e-3, tol)}
 
     def __init__(self, objective: Objective, rows: Rows, n_rows: int, spec: Spec) -> None:
         super().__init__(objective, rows, n_rows, spec)

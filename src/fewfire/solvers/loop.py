@@ -61,14 +61,14 @@ class Loop:
     def run(self) -> None:
         """Train to the end. If interrupted, stop at a consistent state, save it, then raise."""
         spec = self.solver.spec
-        on_cpu = spec.device.type == "cpu"  # There a small step is mostly torch's bookkeeping.
         try:
             with progress_bar(spec.title, self.solver.ranks.leads and spec.verbose) as report:
                 # The user's own signal handler may return instead of raising.
                 while not self._finished:
                     with (
                         _deferred_signals() as received,
-                        torch.inference_mode() if on_cpu else nullcontext(),
+                        # Otherwise a small step is mostly torch's bookkeeping.
+                        nullcontext() if self.solver.is_replayed else torch.inference_mode(),
                     ):
                         is_stopped = self._advance_until(received, report)
                         self._save()

@@ -115,6 +115,7 @@ class Minibatch(Solver):
             objective.memory(),
         )
         self._batches: Iterator[Examples] | None = None
+        self.is_replayed = like.is_cuda
         self._replayed, self._counts = self._new_graph(), False
 
     @property
@@ -220,7 +221,7 @@ class Minibatch(Solver):
         return float(self.spec.learning_rate * factor / 4**self.state.n_recoveries)
 
     def _new_graph(self) -> Replayed | None:
-        if self.network.device.type != "cuda" or not self._own_size:
+        if not (self.is_replayed and self._own_size):
             return None
         replayed = Replayed(self.generator, self.ranks)
         self.objective.total = replayed.total

@@ -17,9 +17,8 @@ from fewfire.solvers.basis import Basis
 from fewfire.solvers.history import Reading
 from fewfire.spec import Spec
 
-# Rounding to bfloat16 is given up once it changes the objective by this share. In a top-k code it
-# also swaps units that are nearly tied, which moves the objective much and training hardly at all.
-ROUNDING_LIMIT, SELECTING_LIMIT = 4e-4, 1e-2
+# Rounding to bfloat16 is given up once it changes the objective by this share.
+ROUNDING_LIMIT = 4e-4
 #: Products of fewer multiplications than this are faster in float32 than in bfloat16.
 ROUNDING_WORTHY = 1e7
 
@@ -31,6 +30,8 @@ class Solver(ABC):
     name: ClassVar[str]
     #: Whether it decides by itself that the objective has settled.
     converges = False
+    #: Whether its steps are CUDA graphs, which cannot be made in torch's inference mode.
+    is_replayed = False
     #: Everything but the objective's tensors that a checkpoint must keep.
     state: Any
 
@@ -107,15 +108,15 @@ class Solver(ABC):
     def rounding_is_harmless(self, rows: Examples) -> bool:
         """Whether the reduced precision and the full one agree on these rows' objective."""
         objective, network = self.objective, self.network
-        if not all(term.minds_rounding for term in objective.terms):
+        # In a top-k code it swaps units that are nearly tied, which does training no harm.
+        if network.selecting or not all(term.minds_rounding for term in objective.terms):
             return True
         reduced, n_rows, values = network.precision, self.ranks.count(len(rows)), []
         for precision in network.dtype, reduced:
             network.precision = precision
             block = objective.block(rows, self.reseeded())
             values.append(objective.evaluate([block], n_rows, gradient=False).objective)
-        limit = SELECTING_LIMIT if network.selecting else ROUNDING_LIMIT
-        return bool(torch.isclose(values[1], values[0], rtol=limit, atol=0))
+        return bool(torch.isclose(values[1], values[0], rtol=ROUNDING_LIMIT, atol=0))
 
     def _may_be_almost_exact(self) -> bool:
         """Whether nothing but the code's width limits the fit, and PCA of that width loses little.

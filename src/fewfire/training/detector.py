@@ -127,7 +127,7 @@ class Panel:
         rows: Tensor,
         is_ample: bool,
         generator: Generator,
-    ) -> "Panel":
+    ) -> Panel:
         scaling = data.schema.scaling
         view = View.of(
             scaling,

@@ -89,7 +89,7 @@ def fit(s: ImputerSettings, X: Any, keep: Keep = id) -> Model:
         model = train(
             spec, data, feed=_hiding(spec, scaling, normal, partners, spec.like), keep=so_far.append
         )
-    except (KeyboardInterrupt, SystemExit):
+    except KeyboardInterrupt, SystemExit:
         if so_far:
             keep(finished(so_far[-1]))
         raise

@@ -26,7 +26,6 @@ from fewfire.settings import (
     DetectorSettings,
     ImputerSettings,
     RunSettings,
-    Settings,
     chosen,
     unless_auto,
 )
@@ -129,7 +128,7 @@ def draw_seed(random_state: Any) -> int:
     return int(Ranks.join().from_leader(torch.tensor(seed)))
 
 
-def child(given: Settings, owner: RunSettings, seed: int) -> Settings:
+def child[S: RunSettings](given: S, owner: RunSettings, seed: int) -> S:
     """Return the settings of a part that runs as its owner does, except where it says otherwise."""
     own = seed if given.random_state is None else copy.deepcopy(given.random_state)
     return chosen(replace(given, random_state=own), device=owner.device, verbose=owner.verbose)

@@ -48,7 +48,7 @@ class Features:
     usual: float = USUAL
 
     @classmethod
-    def with_columns(cls, encoder: Model, rows: Dataset) -> "Features":
+    def with_columns(cls, encoder: Model, rows: Dataset) -> Features:
         """Widen one layer of ReLUs by hinges on the inputs, so that it can be no worse than linear.
 
         A hinge below all values passes its input on. Two hinges make a ramp, and a number's ramps

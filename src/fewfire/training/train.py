@@ -91,7 +91,7 @@ def train(
 
         try:
             loop.run()
-        except (KeyboardInterrupt, SystemExit, Stopped):
+        except KeyboardInterrupt, SystemExit, Stopped:
             result()
             raise
         if kind.rests_on_code:

@@ -87,7 +87,7 @@ class Calibration:
     prior: Tensor
 
     @classmethod
-    def fit(cls, logits: Tensor, labels: Array, counts: Tensor) -> "Calibration":
+    def fit(cls, logits: Tensor, labels: Array, counts: Tensor) -> Calibration:
         """Take the posterior mean, from held-out rows' logits and all labels' counts."""
         prior, factors = (counts + 0.5).log(), [0.0, *np.geomspace(0.05, 4, 30).tolist()]
         choices = [cls(it, max(0, 1 - it) * share, prior) for it in factors for share in (0, 1)]

@@ -1,5 +1,8 @@
 """TIFF files, with all their pages and bands, their resolution, and ImageJ's or GeoTIFF's tags."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +23,27 @@ _DERIVED = ("ImageJ", "images", "channels", "slices", "frames")
 
 def read_tiff(path: Path) -> list[Pages]:
     """Return each series of like pages; not thumbnails, nor the coarser levels of a pyramid."""
-    with tifffile.TiffFile(path) as file:
+    with _refusing_damage(), tifffile.TiffFile(path) as file:
         whole = [series for series in file.series if not series.keyframe.is_reduced]
         if not file.series:
             raise FewfireError("it has no page")
         return [_pages(series, file.imagej_metadata) for series in whole or file.series]
+
+
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
+    """tifffile fills what a cut or damaged file lacks with zeros, and only logs an error."""
+
+    def refuse(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR:
+            raise FewfireError(f"it is damaged or cut short: {record.getMessage()}")
+        return True
+
+    tifffile.logger().addFilter(refuse)
+    try:
+        yield
+    finally:
+        tifffile.logger().removeFilter(refuse)
 
 
 def _pages(series: Any, imagej: dict[str, Any] | None) -> Pages:

@@ -61,7 +61,7 @@ class Cells:
     def __len__(self) -> int:
         return len(self.array)
 
-    def __getitem__(self, rows: slice | Array) -> "Cells":
+    def __getitem__(self, rows: slice | Array) -> Cells:
         if isinstance(rows, slice):
             return type(self)(self.array[rows])
         chunks = chained(self.array).chunks
@@ -76,7 +76,7 @@ class Cells:
             pa.concat_arrays([it.take(own - at) for it, at, own in parts if len(own)])
         )
 
-    def joined(self, others: Sequence["Cells"]) -> "Cells":
+    def joined(self, others: Sequence[Cells]) -> Cells:
         return type(self)(chained(*(part.array for part in (self, *others))))
 
     @property
@@ -140,17 +140,14 @@ class Cells:
             self._readings[mark, gaps] = self._read(mark, gaps)
         return self._readings[mark, gaps]
 
-    @property
+    @cached_property
     def plain(self) -> Array | None:
         """The cells as floats, if they are empty or spell nothing else, and in Python's way."""
-        # Python 3.11's cached_property would hold up other threads.
-        if "plain" not in self._readings and self.form == "text":
-            if (numbers := plainly(cells := self.decoded(), pa.float64())) is None:
-                numbers = plainly(pc.if_else(pc.equal(cells, ""), None, cells), pa.float64())
-            self._readings["plain"] = (
-                None if numbers is None else numbers.to_numpy(zero_copy_only=False)
-            )
-        return self._readings.get("plain")
+        if self.form != "text":
+            return None
+        if (numbers := plainly(cells := self.decoded(), pa.float64())) is None:
+            numbers = plainly(pc.if_else(pc.equal(cells, ""), None, cells), pa.float64())
+        return None if numbers is None else numbers.to_numpy(zero_copy_only=False)
 
     def _read(self, mark: str, gaps: tuple[str, ...]) -> Reading:
         array, none = self.decoded(), np.zeros(0, int)
@@ -179,7 +176,7 @@ class Cells:
         rows[self.is_filled()] = known
         return rows
 
-    def changed(self, change: Change) -> "Cells":
+    def changed(self, change: Change) -> Cells:
         array, values = self.decoded(), change.values
         if self.form == "list":
             rows = pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), values.shape[1])
@@ -299,7 +296,7 @@ class Text(Cells):
     def _converted(self, change: Change, kind: Any) -> Any:
         return guarded(super()._converted(change, kind))
 
-    def changed(self, change: Change) -> "Cells":
+    def changed(self, change: Change) -> Cells:
         return super().changed(change._replace(keeps_type=True))
 
 

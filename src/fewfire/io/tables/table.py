@@ -65,11 +65,11 @@ class Table(Tabular):
     def shape(self) -> tuple[int, int]:
         return len(self), len(self.labels)
 
-    def __getitem__(self, rows: slice | Array) -> "Table":
+    def __getitem__(self, rows: slice | Array) -> Table:
         start = self.start + (rows.indices(len(self))[0] if isinstance(rows, slice) else 0)
         return replace(self, columns=[cells[rows] for cells in self.columns], start=start)
 
-    def joined(self, others: Sequence["Table"]) -> "Table":
+    def joined(self, others: Sequence[Table]) -> Table:
         parts = zip(self.columns, *(other.columns for other in others), strict=True)
         return (
             replace(self, columns=[first.joined(rest) for first, *rest in parts])
@@ -77,17 +77,17 @@ class Table(Tabular):
             else self
         )
 
-    def only(self, places: Sequence[int]) -> "Table":
+    def only(self, places: Sequence[int]) -> Table:
         header = self.header and [self.header[place] for place in places]
         labels = [self.labels[place] for place in places]
         return Table([self.columns[i] for i in places], labels, header, self.dialect, self.start)
 
-    def without_index(self) -> "Table":
+    def without_index(self) -> Table:
         return self.only(
             [i for i, label in enumerate(self.labels) if label not in self.dialect.index]
         )
 
-    def beside(self, added: dict[str, Cells]) -> "Table":
+    def beside(self, added: dict[str, Cells]) -> Table:
         names = self.header or list(map(str, self.labels))
         labels = unique([*names, *added])
         header = [*names, *labels[len(names) :]]

@@ -47,8 +47,9 @@ class SparseCode:
             units, order = ascending(self.units, self.shape[1])
             starts = _starts(units, self.shape[1])
             self.pattern.update(order=order, rows=self.rows[order], starts=starts, units=units)
-        order, rows, starts, units = map(self.pattern.__getitem__, ("order", "rows", "starts", "units"))
-        return weighted_sums(matrix, rows, starts, self.values.index_select(0, order), units)
+        found = self.pattern
+        weights = self.values.index_select(0, found["order"])
+        return weighted_sums(matrix, found["rows"], found["starts"], weights, found["units"])
 
     def unit_totals(self) -> Tensor:
         """Return the sum of each column."""

@@ -12,7 +12,7 @@ SEGMENT = 64
 #: A program of so many warps sums this many columns, holding a tile of so many values.
 WARPS, BLOCK, TILE = 2, 256, 1024
 #: Selection's first stage reduces a row to this many maxima, each over stretches of 8 columns.
-GROUPS = 512
+GROUPS, SELECTING_WARPS = 512, 2
 
 
 @triton.jit
@@ -165,7 +165,7 @@ def largest_in_rows(scores: Tensor, k: int) -> Tensor:
         triton.next_power_of_2(k),
         GROUPS,
         size,
-        num_warps=2,
+        num_warps=SELECTING_WARPS,
     )
     return out
 

@@ -63,6 +63,6 @@ def _works() -> bool:
     ones = torch.ones(8, 64, dtype=torch.float32, device="cpu")
     try:
         products, steps = RoughWeights.of(ones, ones[:, 0], ones).times(ones)
-    except (AttributeError, RuntimeError):
+    except AttributeError, RuntimeError:
         return False
     return bool(((products * steps - 65).abs() < 2).all())

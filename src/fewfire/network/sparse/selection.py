@@ -45,7 +45,7 @@ class Selection(Nonlinearity):
     def fields(self) -> dict[str, Any]:
         return {"activation": self.name, "k": self.k, "thresholds": self.thresholds}
 
-    def trainable(self) -> "Selection":
+    def trainable(self) -> Selection:
         """Return the rule to train under."""
         return self
 
