@@ -19,6 +19,7 @@ from labelling import labels
 from language import nested, transcoder
 from pictures import defects, features, from_clean, photographs
 from scale import memory, ranks, shards
+from sensors import cycles, long_log, pumps
 from timing import main
 
 LBFGS_PEERS = {
@@ -52,6 +53,9 @@ if __name__ == "__main__":
         imputing,
         gaps,
         labels,
+        pumps,
+        cycles,
+        long_log,
         photographs,
         from_clean,
         features,

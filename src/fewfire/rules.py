@@ -71,6 +71,7 @@ ENCODING = Rule("an encoding that Python knows", _is_encoding, str)
 SWITCH = Rule("True or False", lambda value: isinstance(value, Integral) and value in (0, 1), bool)
 COUNT = _number("a whole number from 1", lambda value: value >= 1, Integral)
 SIDE = _number("a whole number from 2 to 64", lambda value: 2 <= value <= 64, Integral)
+WINDOW = _number("a whole number from 2 to 10,000", lambda value: 2 <= value <= 10_000, Integral)
 WHOLE = _number("a whole number from 0", lambda value: value >= 0, Integral)
 POSITIVE = _number("a number above 0, up to 1e30", lambda value: 0 < value <= 1e30)
 NOT_NEGATIVE = _number("a number from 0 to 1e30", lambda value: 0 <= value <= 1e30)
@@ -89,6 +90,11 @@ LABELS = Rule(
     "a name or number, or a list of them",
     lambda value: _is_label(value) or _is_list_of(value, _is_label),
     lambda text: text.split(","),
+)
+COLUMN = Rule(
+    "a column's name or position",
+    lambda value: isinstance(value, str | Integral) and not isinstance(value, bool),
+    str,
 )
 DEVICE = Rule(
     "'auto', 'cpu', 'cuda' or 'cuda:N'",

@@ -245,8 +245,7 @@ class DetectorSettings(RunSettings):
         None,
         rules.ESTIMATOR,
         "An autoencoder whose parameters for the data to use. If it sets any others, such a "
-        "network "
-        "also has a vote.",
+        "network also has a vote.",
         kw_only=False,
     )
     contamination: float = setting(
@@ -262,6 +261,22 @@ class DetectorSettings(RunSettings):
         AUTO | NONE | rules.SIDE,
         "Judge pictures by their patches of this many pixels a side, to find defects anywhere. "
         "auto is 8 for pictures from 64 × 64 on, and otherwise None.",
+    )
+    window: int | str | None = setting(
+        None,
+        AUTO | NONE | rules.WINDOW,
+        "For a log of sensors: judge each row with so many rows up to it. auto finds the number "
+        "from the data.",
+    )
+    time: int | str | None = setting(
+        "auto",
+        NONE | rules.COLUMN,
+        "The column of times, by name or position. auto finds it; none ignores all times.",
+    )
+    group: int | str | None = setting(
+        "auto",
+        NONE | rules.COLUMN,
+        "The column that tells machines apart. auto takes one that explains why times repeat.",
     )
 
 

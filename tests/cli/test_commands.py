@@ -16,6 +16,15 @@ from fewfire.files import content
 from fewfire.io.pictures.files import write_picture
 
 
+@pytest.mark.parametrize("command", ["outliers", "impute", "train", "denoise", "report"])
+def test_help_leads_with_a_few_flags_and_still_has_all(cli, command):
+    text = cli(f"{command} --help")
+    first = text.split("Main options:")[1].split("\n\n")[0]
+    assert 2 <= first.count("\n  -") <= 9
+    assert "--tied" not in first
+    assert all(flag in text for flag in ("--separator", "--device", "--help"))
+
+
 def test_help_needs_no_heavy_library():
     code = (
         "import sys; from fewfire.cli import main; main(['train', '--help']); print(*sys.modules)"

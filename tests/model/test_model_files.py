@@ -25,6 +25,8 @@ FOLDER = Path(__file__).parent / "models"
 STEPS = np.arange(40)
 TABLE = pd.DataFrame({"a": np.sin(STEPS) * 9 + 50, "kind": list("xyzy") * 10, "b": STEPS % 7 / 3})
 TABLE.loc[3, "a"] = np.nan
+LOG = pd.DataFrame({"a": np.sin(np.arange(96) * np.pi / 12) + np.arange(96) % 5 / 50})
+LOG.index = pd.date_range("2026-01-01", periods=96, freq="h")
 ROWS = np.sin(np.outer(STEPS, np.arange(1, 7))) * [1, 2, 3, 4, 5, 6] + 2
 PICTURES = np.sin(np.arange(12 * 16 * 16).reshape(12, 16, 16) ** 1.1 / 9) / 2 + 0.5
 
@@ -44,6 +46,7 @@ def examples():
         "stack": ff.StackedAutoencoder(layers, max_iter=2).fit(ROWS),
         "classifier": ff.AutoencoderClassifier(frozen, max_iter=2).fit(ROWS, TABLE["kind"]),
         "detector": ff.AutoencoderDetector(ff.Autoencoder(**small)).fit(TABLE),
+        "monitor": ff.AutoencoderDetector(window=4).fit(LOG),
         "features": ff.PatchFeatures(5, 3).fit(PICTURES),
         "patchwise": ff.AutoencoderClassifier(ff.PatchFeatures(5, 3)).fit(PICTURES, STEPS[:12] % 2),
         "defects": ff.AutoencoderDetector(patch=2).fit(PICTURES[:1]),
@@ -68,6 +71,8 @@ def has_pictures(model):
 def outputs(model):
     """Return what a model gives, under the names of its ONNX graph."""
     X = TABLE if model.columns_ else PICTURES if has_pictures(model) else ROWS
+    if getattr(model, "window_", None):
+        return {"score_samples": model.score_samples(LOG)}
     if isinstance(model, ff.ImageDenoiser):
         return {"denoised": model.transform(X[:1])[:, None]}
     numbers = model.model_.schema.matrix if model.columns_ else np.asarray

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import fewfire as ff
 from fewfire import __version__, settings
 from fewfire.cli.flags import Flags, with_flags
+from fewfire.cli.help import leading
 from fewfire.io.formats import PICTURES, suffix_of
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -59,7 +60,7 @@ def demo(
     run(out)
 
 
-@app.command()
+@app.command(cls=leading("out", "layer", "site", "n_tokens"))
 @with_flags
 def collect(
     model: Annotated[str, Argument(help="A Hugging Face language model's name or folder.")],
@@ -84,7 +85,7 @@ def collect(
     )
 
 
-@app.command()
+@app.command(cls=leading("out", "hidden", "sparsity", "k", "noise", "labels", "ignore", "patch"))
 @with_flags
 def train(
     data: Data,
@@ -135,14 +136,14 @@ def train(
     )
 
 
-@app.command()
+@app.command(cls=leading("out"))
 @with_flags
 def encode(model: ModelFile, data: Data, out: Output, running: Running, reading: Reading) -> None:
     """Write each row's code; top-k codes are best kept as .npz."""
     ff.files.encode(model, data, out, **running, **reading)
 
 
-@app.command()
+@app.command(cls=leading("out", "noise_level", "save"))
 @with_flags
 def denoise(
     paths: Annotated[
@@ -165,20 +166,28 @@ def denoise(
     ff.files.denoise(model, paths[-1], out, save, **denoiser, **running, **reading)
 
 
-@app.command()
+@app.command(cls=leading("out"))
 @with_flags
 def predict(model: ModelFile, data: Data, out: Output, running: Running, reading: Reading) -> None:
     """Write a classifier's label and its probability for each row, or a transcoder's rows."""
     ff.files.predict(model, data, out, **running, **reading)
 
 
-@app.command()
+@app.command(
+    cls=leading(
+        "out", "contamination", "window", "group", "novelty", "intervals", "ignore", "save", "model"
+    )
+)
 @with_flags
 def outliers(
     data: Data,
     out: Output,
     detector: Annotated[
-        Given, Flags(settings.DetectorSettings, ("contamination", "novelty", "patch"))
+        Given,
+        Flags(
+            settings.DetectorSettings,
+            ("contamination", "novelty", "patch", "window", "time", "group"),
+        ),
     ],
     network: Network,
     reading: Reading,
@@ -187,12 +196,17 @@ def outliers(
     heat_maps: Annotated[
         Path | None, Option(help="Write each picture to this folder, tinted where it is odd.")
     ] = None,
+    intervals: Annotated[
+        Path | None, Option(help="Write the incidents, or runs of outliers, to this table.")
+    ] = None,
 ) -> None:
     """Score and flag outliers, naming the columns that explain them."""
-    ff.files.outliers(data, out, model, save, heat_maps, **detector, **network, **reading)
+    ff.files.outliers(
+        data, out, model, save, heat_maps, intervals, **detector, **network, **reading
+    )
 
 
-@app.command()
+@app.command(cls=leading("out", "missing", "ignore", "draws", "save", "model"))
 @with_flags
 def impute(
     data: Data,
@@ -210,7 +224,7 @@ def impute(
     ff.files.impute(data, out, model, save, draws, **network, **reading)
 
 
-@app.command()
+@app.command(cls=leading("out", "text", "cells"))
 @with_flags
 def report(
     model: ModelFile,
@@ -227,9 +241,12 @@ def report(
     targets: Annotated[
         Path | None, Option(help="A transcoder's, unless the shards hold them.")
     ] = None,
+    cells: Annotated[
+        bool, Option("--cells", help="Show the values that a detector found odd, and expected.")
+    ] = False,
 ) -> None:
-    """Write one HTML page on a model's quality and its units."""
-    ff.files.report(model, data, out, text, targets, **running, **reading)
+    """Write one HTML page: an autoencoder's units, a detector's alarms or an imputer's errors."""
+    ff.files.report(model, data, out, text, targets, cells, **running, **reading)
 
 
 @app.command()

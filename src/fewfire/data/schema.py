@@ -15,6 +15,7 @@ from fewfire.data.robust import ordinary
 from fewfire.data.rows import Rows, Stream, own_rows
 from fewfire.data.scaling import Scaling, one_hot
 from fewfire.data.units import FEWEST_PIXELS, infer_scaling
+from fewfire.data.windows import Series
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array, Matrix, OnDisk, Tabular, as_tensor, is_on_disk, type_name
 from fewfire.machine.hardware import CPU
@@ -40,6 +41,8 @@ class Schema:
     provisional: Moments | None = None
     #: What a transcoder predicts.
     targets: Schema | None = None
+    #: For a detector whose rows follow each other in time.
+    series: Series | None = None
 
     @classmethod
     def infer(cls, X: Any, settings: AutoencoderSettings, **hints: Any) -> Schema:

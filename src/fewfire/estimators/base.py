@@ -33,9 +33,9 @@ def fitted(path: str, doc: str = "") -> Any:
     return property(lambda self: read(self.as_model()), doc=doc)
 
 
-def parts(estimator: Estimator) -> list[Any]:
+def parts(estimator: Estimator, name: str = "parts") -> list[Any]:
     """Return the estimators that hold a model's parts: the same ones each time."""
-    models, kept = estimator.as_model().parts, vars(estimator).get("_parts", [])
+    models, kept = getattr(estimator.as_model(), name), vars(estimator).get("_parts", [])
     if [it.model_ for it in kept] != models:
         estimator.__dict__["_parts"] = estimator_of(models)
     return list(vars(estimator).get("_parts", []))

@@ -7,10 +7,9 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from fewfire import settings
-from fewfire.data.layout import as_array
-from fewfire.errors import FewfireError
 from fewfire.estimators.base import Estimator, parts
 from fewfire.io.matrices import Array
+from fewfire.model.incidents import columns_of, incidents
 from fewfire.training import inspector
 
 
@@ -20,7 +19,8 @@ class AutoencoderDetector(settings.DetectorSettings, OutlierMixin, Estimator):
 
     Rows are sorted into groups, each with a linear autoencoder, and a row's score joins its errors
     under several such sets. Every row, old or new, is judged by autoencoders that have not seen it,
-    so new rows are flagged as often as the training rows were.
+    so new rows are flagged as often as the training rows were. If the rows follow each other in
+    time, the threshold comes from later stretches; ``window`` also judges each by those before it.
 
     {parameters}
 
@@ -30,6 +30,12 @@ class AutoencoderDetector(settings.DetectorSettings, OutlierMixin, Estimator):
         The networks that also vote, if ``autoencoder`` describes one.
     offset_ : float
         Rows whose `score_samples` is lower are outliers.
+    window_ : int or None
+        The rows in a window.
+    drifting_ : list
+        The columns that drifted in training. Their level hardly counts.
+    timing_ : dict
+        What was made of the rows' order in time, in words. It is empty if they had none.
 
     Examples
     --------
@@ -42,7 +48,22 @@ class AutoencoderDetector(settings.DetectorSettings, OutlierMixin, Estimator):
     (array([-1]), array([4]))
     """
 
-    autoencoders_ = property(parts)
+    autoencoders_ = property(lambda self: parts(self, "networks"))
+
+    @property
+    def window_(self) -> int | None:
+        series = self.as_model().schema.series
+        return series.windows.size if series and series.windows else None
+
+    @property
+    def drifting_(self) -> list[str | int]:
+        schema = self.as_model().schema
+        return schema.series.drifting_names(schema.layout) if schema.series else []
+
+    @property
+    def timing_(self) -> dict[str, str]:
+        schema = self.as_model().schema
+        return schema.series.facts(schema.layout) if schema.series else {}
 
     @property
     def offset_(self) -> float:
@@ -78,12 +99,20 @@ class AutoencoderDetector(settings.DetectorSettings, OutlierMixin, Estimator):
     def expected(self, X: Any) -> Any:
         """Return ``X`` with the cells that make a row an outlier replaced by what was expected."""
         model = self._model_for(X)
-        if model.takes_any_size:
-            raise FewfireError("A detector of patches expects no values. See explain.")
-        matrix = as_array(model.schema.matrix(X := model.schema.layout.intake(X))).astype(float)
-        blame, changed = model.blame(matrix), np.zeros(matrix.shape, bool)
-        if len(odd := np.flatnonzero(blame.sum(1) > -model.threshold)):
-            matrix[odd], changed[odd] = model.expected(
-                matrix[odd], model.culprits(matrix[odd], blame[odd])
-            )
-        return model.schema.layout.like(X, matrix, changed)
+        found = model.findings(X)
+        matrix, changed = found.matrix.astype(float), np.zeros(found.matrix.shape, bool)
+        if len(odd := np.flatnonzero(found.flagged)):
+            places = found.culprits(odd)
+            matrix[odd], changed[odd] = found.expected(odd, places), model.cells_at(places)
+        return model.schema.layout.like(model.schema.layout.intake(X), matrix, changed)
+
+    def intervals(self, X: Any) -> Any:
+        """Return a DataFrame of incidents: outliers that lie close together in time.
+
+        It has each one's ``start`` and ``end`` (times, or else row numbers; both are inside it),
+        ``n_rows``, ``peak_score`` and the ``sensors`` to blame; and any ``group``.
+        """
+        import pandas as pd
+
+        found = self._model_for(X).findings(X)
+        return pd.DataFrame(columns_of(found, incidents(found)))

@@ -19,6 +19,8 @@ from fewfire.io.pictures import stacks
 from fewfire.log import say
 from fewfire.model.classifier import Classifier
 from fewfire.model.denoiser import Denoiser
+from fewfire.model.detector import Detector
+from fewfire.model.imputer import Imputer
 from fewfire.model.pooler import Pooler
 from fewfire.model.reconstructor import Reconstructor
 from fewfire.model.transcoder import Transcoder
@@ -101,15 +103,20 @@ def report(
     flags: Flags,
     text: str | None,
     targets: PathLike | None,
+    cells: bool,
 ) -> None:
     from fewfire.report import write as write_page
 
-    purpose = "be reported on; that is for autoencoders, stacks and transcoders"
-    subject = open_model(model, (Reconstructor, Transcoder), purpose, flags)
-    content, rows = open_content(data, options, subject).whole(subject)
+    purpose = (
+        "be reported on; that is for autoencoders, stacks, transcoders, detectors and imputers"
+    )
+    subject = open_model(model, (Reconstructor, Transcoder, Detector, Imputer), purpose, flags)
+    content, rows = (opened := open_content(data, options, subject)).whole(subject)
     texts = _texts(text, content, options.encoding) if text else None
+    if isinstance(subject, Detector) and opened.pages:
+        texts = texts or [path.name for path, _ in opened.pages]
     wanted = open_content(targets, options).sample()[0] if targets else None
-    write_page(subject, rows, out, texts, y=wanted)
+    write_page(subject, rows, out, texts, y=wanted, cells=cells)
     say(f"Wrote {out}.")
 
 

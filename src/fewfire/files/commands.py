@@ -22,6 +22,7 @@ from fewfire.io.atomic import PathLike, require_writable
 from fewfire.io.formats import (
     PICTURES,
     WRITTEN,
+    WRITTEN_TABLES,
     files_at,
     is_on_hub,
     require_format,
@@ -174,14 +175,18 @@ def report(
     out: PathLike,
     text: str | None = None,
     targets: PathLike | None = None,
+    cells: bool = False,
     **flags: Any,
 ) -> None:
-    """Write the HTML report. ``text`` names columns to show, or a file with a line for each row."""
+    """Write the HTML report. ``text`` names columns to show, or a file with a line for each row.
+
+    With ``cells``, a detector's page has the values that it found odd.
+    """
     require_distinct(out, text if text and Path(text).is_file() else None, targets)
     options = _applied(model, data, out, flags, (".html", ".htm"))
     from fewfire.files import applying
 
-    applying.report(model, data, out, options, flags, text, targets)
+    applying.report(model, data, out, options, flags, text, targets, cells)
 
 
 def outliers(
@@ -190,16 +195,24 @@ def outliers(
     model: PathLike | None = None,
     save: PathLike | None = None,
     heat_maps: PathLike | None = None,
+    intervals: PathLike | None = None,
     **flags: Any,
 ) -> None:
     """Score and flag each row, by the saved detector ``model`` or by one trained on ``data``.
 
-    ``heat_maps`` is a folder for copies of the pictures that show where they are odd.
+    ``heat_maps`` is a folder for copies of the pictures that show where they are odd, and
+    ``intervals`` a table for the incidents.
     """
     job = Cleaning(data, out, model, save, flags, DetectorSettings)
+    if intervals:
+        require_format(intervals, WRITTEN_TABLES)
+        require_distinct(intervals, data, model)
+        require_writable(intervals)
+        if Path(intervals).resolve() in (Path(it).resolve() for it in (out, save) if it):
+            raise FewfireError("--intervals needs a file of its own.")
     from fewfire.files import cleaning
 
-    cleaning.outliers(job, heat_maps)
+    cleaning.outliers(job, heat_maps, intervals)
 
 
 def impute(

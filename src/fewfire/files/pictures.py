@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from fewfire import images
-from fewfire.data import levels
-from fewfire.data.pictures import with_bands
+from fewfire.data.heat import tinted
 from fewfire.errors import FewfireError
 from fewfire.files.content import Content
 from fewfire.io import formats
@@ -27,9 +26,6 @@ from fewfire.model.model import Model
 from fewfire.settings import ImageDenoiserSettings
 from fewfire.training import denoiser
 from fewfire.training.train import Keep
-
-#: The colours of what is nearly odd, and of what is most.
-WARM, HOT = np.array([255, 220, 0]), np.array([255, 0, 0])
 
 
 def trained_denoiser(
@@ -105,7 +101,8 @@ def scorer(
     def score(picture: Array) -> float:
         oddness = model.oddness(picture)
         if folder:
-            _write_heat_map(next(paths), picture, oddness, -model.threshold)
+            (path := next(paths)).parent.mkdir(parents=True, exist_ok=True)
+            write_picture(path, tinted(picture, spread(oddness, picture.shape) / -model.threshold))
         return score_of(oddness)
 
     return lambda rows: np.array(list(map(score, model.pictures_in(rows))))
@@ -124,15 +121,3 @@ def _map_paths(
         path.with_name(f"{path.name}{f'.{page}' * has_stacks}.heat.png")
         for path, (_, page) in zip(_mirrored([it for it, _ in pages], folder), pages, strict=True)
     ]
-
-
-def _write_heat_map(path: Path, picture: Array, oddness: Array, limit: float) -> None:
-    """Tint a grey copy: yellow where it begins to be odder than ``limit``, and red at thrice."""
-    grey = np.nan_to_num(
-        with_bands(picture, 1) if picture.shape[2] in (1, 3, 4) else picture[..., :1]
-    )
-    grey = levels.of_picture(picture).mapped(grey, levels.Levels(0, 255)).clip(0, 255)
-    excess = np.log(spread(oddness, picture.shape) / limit)[..., None] / np.log(3)
-    tint, strength = WARM + (HOT - WARM) * excess.clip(0, 1), 0.6 * (3 * excess).clip(0, 1)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_picture(path, (grey + strength * (tint - grey)).round().astype(np.uint8))

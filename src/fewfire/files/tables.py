@@ -69,7 +69,10 @@ class TableContent(Content):
                     writing.as_numbers(table.only([place]), out)
 
     def whole(self, model: Model) -> tuple[Table, Table]:
-        self._tell(len(table := self.file.whole()), table)
+        if not self._is_held:
+            self._sample = (table := self.file.whole()), np.arange(len(table)), len(table)
+            self._tell(len(table), table)
+        table = next(self._tables())
         return table, self._view(model, table)[0]
 
     def rewrite(self, model: Model, out: PathLike, work: Work, draws: int | None = None) -> None:
@@ -102,9 +105,12 @@ class TableContent(Content):
     def _batches(self, model: Model, width: int) -> Iterator[tuple[Any, Table]]:
         return ((None, self._view(model, table)[0]) for table in self._cut(model, width))
 
+    @property
+    def _is_held(self) -> bool:
+        return bool(self._sample and len(self._sample[0]) == self._sample[2])
+
     def _tables(self) -> Iterator[Table]:
-        is_held = self._sample and len(self._sample[0]) == self._sample[2]
-        return iter(self._sample[:1]) if self._sample and is_held else self.file.batches()
+        return iter(self._sample[:1]) if self._sample and self._is_held else self.file.batches()
 
     def _cut(self, model: Model, width: int) -> Iterator[Table]:
         size = batch_size(model, width)
@@ -142,7 +148,8 @@ class TableContent(Content):
             column.name if i is None else table.labels[i]
             for column, i in zip(layout.columns, places, strict=True)
         ]
-        return Table(columns, labels, None, table.dialect, table.start), places
+        view = Table(columns, labels, None, table.dialect, table.start, table.indexed_times())
+        return view, places
 
     def _tell(self, n_rows: int, table: Table) -> None:
         self._is_told = True

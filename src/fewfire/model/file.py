@@ -8,11 +8,14 @@ import numpy as np
 import torch
 
 from fewfire import settings
+from fewfire.data.baseline import Baseline, Calendar
+from fewfire.data.clock import Clock
 from fewfire.data.layout import Layout
 from fewfire.data.moments import Moments
 from fewfire.data.scaling import Scaling
 from fewfire.data.schema import Schema
 from fewfire.data.targets import layout_of
+from fewfire.data.windows import Series, Windows
 from fewfire.io import archive
 from fewfire.io.atomic import PathLike
 from fewfire.io.matrices import Array
@@ -24,6 +27,7 @@ from fewfire.model.detector import Detector
 from fewfire.model.imputer import Imputer
 from fewfire.model.inspector import Inspector
 from fewfire.model.model import Model
+from fewfire.model.monitor import Monitor
 from fewfire.model.pooler import Pooler
 from fewfire.model.reconstructor import Reconstructor
 from fewfire.model.transcoder import Transcoder
@@ -54,6 +58,9 @@ SCALING = (
     *("mean", "low", "high", "variance", "has_gaps", "has_wild", "zeros"),
 )
 STATISTICS = "count", "mean", "squares", "low", "high", "zeros", "gaps"
+CLOCK, CALENDAR = ("places", "forms", "group"), ("n_slots", "kinds", "follows")
+BASELINE = "calendar", "machines", "centres", "spreads"
+WINDOWS = "size", "pause", "baseline", "steps", "presence"
 FORMULA = "steps", "constants", "outputs"
 OBJECTIVE = ["activation", "output", "tied", "loss", "weight_decay", "sparsity", "sparsity_target"]
 OBJECTIVE += ["sparsity_weight", "nested", "noise", "noise_level", "dropout"]
@@ -87,6 +94,7 @@ def document(model: Model) -> Document:
             "names": schema.targets.layout.names,
             "scaling": _section(schema.targets.scaling, SCALING),
         },
+        "series": schema.series and _series_document(schema.series),
         "bypass": model.network.bypass and model.network.bypass.fields(),
         "layers": [layer.fields() for layer in model.network.layers],
         "code_layer": model.network.depth,
@@ -122,6 +130,7 @@ def model_of(doc: Document) -> Model:
             layout_of(tuple(targets["shape"]), targets["names"]),
             Scaling(*_values(targets["scaling"], SCALING)),
         ),
+        doc["series"] and _series_of(doc["series"]),
     )
     network = Network(
         list(map(_layer_of, doc["layers"])),
@@ -130,7 +139,9 @@ def model_of(doc: Document) -> Model:
     )
     spec = Spec(_settings_of(doc), (), (), **{name: doc["objective"][name] for name in OBJECTIVE})
     kind = MODELS[doc["estimator"]]
-    return (Inspector if kind is Detector and doc["pictures"] else kind)(
+    if kind is Detector:
+        kind = Inspector if doc["pictures"] else Detector if doc["formula"] else Monitor
+    return kind(
         schema,
         spec.for_network(network),
         network,
@@ -142,6 +153,24 @@ def model_of(doc: Document) -> Model:
         doc["threshold"],
         *_values(doc, ["checks", "pictures"]),
     )
+
+
+def _series_document(series: Series) -> Document:
+    document = {"clock": _section(series.clock, CLOCK), "windows": None}
+    if windows := series.windows:
+        baseline = _section(windows.baseline, BASELINE)
+        baseline["calendar"] = _section(windows.baseline.calendar, CALENDAR)
+        document["windows"] = _section(windows, WINDOWS) | {"baseline": baseline}
+    return document | {"drifting": series.drifting, "remarks": series.remarks}
+
+
+def _series_of(doc: Document) -> Series:
+    series = Series(Clock(*_values(doc["clock"], CLOCK)), doc["drifting"], doc["remarks"])
+    if windows := doc["windows"]:
+        calendar = Calendar(*_values(windows["baseline"]["calendar"], CALENDAR))
+        baseline = Baseline(*_values(windows["baseline"] | {"calendar": calendar}, BASELINE))
+        series.windows = Windows(*_values(windows | {"baseline": baseline}, WINDOWS))
+    return series
 
 
 def _layer_of(fields: Document) -> Layer:

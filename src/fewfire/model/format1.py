@@ -69,7 +69,7 @@ def _document(old: Document) -> Document:
             "columns": [column | _PLAIN_COLUMN for column in columns["columns"]],
         },
         "scaling": vars(Scaling.identity(old["scaling_"]["offset"].numpy())) | old["scaling_"],
-        **dict.fromkeys(("statistics", "targets", "bypass")),
+        **dict.fromkeys(("statistics", "targets", "bypass", "series")),
         "classes": classes_document(np.asarray(old["classes_"])) if "classes_" in old else None,
         "layers": [
             {"weight": layer["coef"], "bias": layer["intercept"]}

@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 from fewfire.data.layout import as_array
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array, as_tensor
+from fewfire.log import briefly
 from fewfire.model.model import Model
 from fewfire.network.activations import ACTIVATIONS
 from fewfire.network.formula import Formula
@@ -127,6 +128,14 @@ class Imputer(Model):
             name: ColumnError(int(count), float(own / count), float(trivial / count))
             for name, (count, own, trivial) in zip(layout.labels, sums.T, strict=True)
             if count > 0
+        }
+
+    def errors_in_words(self) -> dict[Any, list[str]]:
+        """Return each column's error and the trivial one."""
+        categories = {it.name for it in self.schema.layout.columns if it.kind == "category"}
+        return {
+            name: [f"{it:.0%} wrong" if name in categories else briefly(it) for it in errors[1:]]
+            for name, errors in self.errors_by_column().items()
         }
 
     @property

@@ -13,7 +13,7 @@ from fewfire.data import levels
 from fewfire.data.pictures import pictures_of, require_room, with_bands
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array, as_tensor
-from fewfire.model.detector import Detector
+from fewfire.model.detector import Detector, Findings
 
 #: A picture's score is the mean of this order of its oddness: nearly the greatest, but steadier.
 ORDER = 12
@@ -49,6 +49,11 @@ class Inspector(Detector):
     def explain(self, X: Any) -> Any:
         maps = list(self.heat_maps(X))
         return np.stack(maps) if len({it.shape for it in maps}) == 1 else maps
+
+    def findings(self, X: Any) -> Findings:
+        raise FewfireError(
+            "A detector of patches expects no values and lists no incidents. See explain."
+        )
 
     def heat_maps(self, X: Any) -> Iterator[Array]:
         for picture in self.pictures_in(X):

@@ -1,12 +1,9 @@
 """The report's figures and charts."""
 
-import base64
-import io
 from collections.abc import Callable
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
 from fewfire.data.layout import is_table
@@ -16,6 +13,7 @@ from fewfire.model.reconstructor import Reconstructor
 from fewfire.plot import history, reconstructions
 from fewfire.plot.charts import activity, scaled_rows, spread_rows
 from fewfire.plot.maps import MAP_ROWS, scattered
+from fewfire.report.addresses import chart
 from fewfire.report.gallery import picture_shape
 
 #: A shorter history is of a model that was computed more than trained.
@@ -55,10 +53,4 @@ def charts(model: Model, X: Any, sample: Any, metrics: Metrics) -> dict[str, str
     elif model.n_units > 1 and (is_table(X) or not model.spec.sparsity):
         codes = model.encode(spread_rows(model, sample, MAP_ROWS)[0])
         drawings["Map of the codes"] = lambda ax: scattered(codes, ax, alpha=0.6)
-    pictures = {}
-    for title, draw in drawings.items():
-        figure, buffer = Figure(figsize=(4.6, 3), layout="constrained"), io.BytesIO()
-        draw(figure.subplots())
-        figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
-        pictures[title] = "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
-    return pictures
+    return {title: chart(draw) for title, draw in drawings.items()}

@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from torch import Generator, Tensor
 
 from fewfire.conflicts import check
 from fewfire.data.scaling import Scaling
-from fewfire.data.schema import Dataset, Schema
+from fewfire.data.schema import Dataset
 from fewfire.io.matrices import as_tensor
 from fewfire.machine import hardware
 from fewfire.model.detector import Detector, cell_errors
@@ -35,7 +34,7 @@ from fewfire.settings import (
     parameters,
 )
 from fewfire.spec import Spec
-from fewfire.training.resolve import MOST_SKEW, draw_seed, resolve, template
+from fewfire.training.resolve import draw_seed, resolve
 from fewfire.training.train import train
 from fewfire.training.views import Filler, View, straightened, where_any
 from fewfire.training.voting import TRIMMED, joining, threshold
@@ -58,15 +57,12 @@ NOISE, STEPS, BATCH = 0.4, 300, 256
 Judge = Callable[[Tensor], Tensor]
 
 
-def fit(s: DetectorSettings, X: Any) -> Detector:
-    base = template(s)
-    check(base)
-    everything = Schema.infer(X, base, most_skew=MOST_SKEW).rows(X)
-    schema, (n_rows, _), seed = (
-        everything.schema,
-        everything.matrix.shape,
-        draw_seed(base.random_state),
-    )
+def fit(
+    s: DetectorSettings, base: AutoencoderSettings, everything: Dataset, is_alone: bool = False
+) -> Detector:
+    """``is_alone``: one member will do, since the caller sets the threshold on other rows."""
+    schema, n_rows = everything.schema, everything.matrix.shape[0]
+    seed = draw_seed(base.random_state)
     order = np.random.default_rng(seed).permutation(n_rows)
     data = everything.subset(order[: max(200, min(MOST_ROWS, MOST_VALUES // schema.width))])
     # The work is in many small products, which a GPU would not speed up.
@@ -76,7 +72,7 @@ def fit(s: DetectorSettings, X: Any) -> Detector:
             Generator().manual_seed(seed),
         )
         rows = schema.scaling.encoder(like)(as_tensor(data.matrix[:]).cpu())
-        panel = Panel.fit(s, base, data, rows, n_rows >= AMPLE * len(rows), generator)
+        panel = Panel.fit(s, base, data, rows, is_alone or n_rows >= AMPLE * len(rows), generator)
         votes = torch.cat(
             [panel.votes(block)[0] for block in rows.split(2**22 // max(schema.width, 1024) + 1)]
         )
@@ -92,7 +88,7 @@ def fit(s: DetectorSettings, X: Any) -> Detector:
 
     detector = Detector(schema, spec, network, parts=panel.networks, formula=record(outputs))
     n_judged = min(n_rows, math.ceil(200 / s.contamination))
-    is_enough = len(rows) >= n_judged and len(panel.members) > 1
+    is_enough = is_alone or (len(rows) >= n_judged and len(panel.members) > 1)
     scores = (
         -joined(votes)[:, 0].numpy()
         if is_enough

@@ -8,13 +8,14 @@ import numpy as np
 
 from fewfire import settings
 from fewfire.data.pictures import as_one, patches_of, pictures_of, thinned
+from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array
 from fewfire.io.pictures.stacks import Album
 from fewfire.model.detector import Detector
 from fewfire.model.inspector import Inspector, roughness, score_of
 from fewfire.network.pooling import is_planar
 from fewfire.settings import DetectorSettings, unless_auto
-from fewfire.training import detector
+from fewfire.training import detector, monitor
 from fewfire.training.resolve import draw_seed, randomness
 from fewfire.training.voting import threshold
 
@@ -25,8 +26,10 @@ MOST_PICTURES = 1000
 
 
 def wants_patches(s: DetectorSettings, X: Any) -> bool:
-    if s.patch != "auto":
-        return s.patch is not None
+    if s.window and s.patch not in ("auto", None):
+        raise FewfireError("window cannot be used with patch: it is for rows of sensors.")
+    if s.patch != "auto" or s.window:
+        return not s.window and s.patch is not None
     is_list = isinstance(X, Album | list | tuple) and len(X) > 0
     whole: Any = getattr(X, "shape", ())
     shape = tuple(np.shape(X[0]) if is_list else getattr(X, "example_shape", whole[1:]))
@@ -37,7 +40,7 @@ def wants_patches(s: DetectorSettings, X: Any) -> bool:
 def fit(s: DetectorSettings, X: Any) -> Detector:
     settings.check(s)
     if not wants_patches(s, X):
-        return detector.fit(s, X)
+        return monitor.fit(s, X)
     pictures: Sequence[Array] = pictures_of(X)
     size, random = unless_auto(s.patch, SIZE), randomness(draw_seed(s.random_state))
     count = detector.MOST_ROWS // min(len(pictures), MOST_PICTURES) + 1
@@ -46,7 +49,7 @@ def fit(s: DetectorSettings, X: Any) -> Detector:
         patches_of(it, size, min(count, max(4 * it[..., 0].size // size**2, 8)), random)
         for it in thinned(pictures, MOST_PICTURES)
     ]
-    judge = detector.fit(s, patches := as_one(parts))
+    judge = monitor.fit(s, patches := as_one(parts))
     model = Inspector(**{it.name: getattr(judge, it.name) for it in fields(judge)})
     model.pictures = {
         "shape": (*pictures[0].shape[:2], patches.shape[3]),

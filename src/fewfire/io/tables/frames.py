@@ -29,6 +29,9 @@ class PandasTable(Table):
         header = labels if all(isinstance(name, str) for name in frame.columns) else None
         super().__init__(_LazyColumns(frame), labels, header)
         self.frame = frame
+        for level in range(frame.index.nlevels):
+            if (times := frame.index.get_level_values(level)).dtype.kind == "M":
+                self.index = Cells(pa.array(times))
 
     def __len__(self) -> int:
         return len(self.frame)

@@ -51,6 +51,8 @@ class Table(Tabular):
     dialect: Dialect = field(default_factory=Dialect)
     #: How many of the source's rows come before these.
     start: int = 0
+    #: The times in the index of the DataFrame that this was, if that had any.
+    index: Cells | None = None
 
     @classmethod
     def of(cls, columns: Sequence[Cells], header: list[str] | None, dialect: Dialect) -> Self:
@@ -67,7 +69,8 @@ class Table(Tabular):
 
     def __getitem__(self, rows: slice | Array) -> Table:
         start = self.start + (rows.indices(len(self))[0] if isinstance(rows, slice) else 0)
-        return replace(self, columns=[cells[rows] for cells in self.columns], start=start)
+        columns, index = [cells[rows] for cells in self.columns], self.index and self.index[rows]
+        return replace(self, columns=columns, start=start, index=index)
 
     def joined(self, others: Sequence[Table]) -> Table:
         parts = zip(self.columns, *(other.columns for other in others), strict=True)
@@ -83,9 +86,14 @@ class Table(Tabular):
         return Table([self.columns[i] for i in places], labels, header, self.dialect, self.start)
 
     def without_index(self) -> Table:
-        return self.only(
-            [i for i, label in enumerate(self.labels) if label not in self.dialect.index]
+        places = [i for i, label in enumerate(self.labels) if label not in self.dialect.index]
+        return replace(self.only(places), index=self.indexed_times())
+
+    def indexed_times(self) -> Cells | None:
+        found = (
+            self.columns[self.labels.index(it)] for it in self.dialect.index if it in self.labels
         )
+        return next((cells for cells in found if cells.form == "date"), None)
 
     def beside(self, added: dict[str, Cells]) -> Table:
         names = self.header or list(map(str, self.labels))

@@ -1,0 +1,127 @@
+"""What is usual for each sensor: on each machine, at each hour, and on each day of the week."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fewfire.data.clock import DAY
+from fewfire.io.matrices import Array
+
+#: A day's slots that are tried, and each weekday's kind: all alike, the weekend apart, or each.
+SLOTS, KINDS = (1, 24, 96, 288), ([0] * 7, [0] * 5 + [1] * 2, [*range(7)])
+#: A cycle must have come round so often, and leave at most this share of the error on other days.
+FEWEST_CYCLES, WORTHY = 3, 0.9
+
+
+@dataclass
+class Calendar:
+    n_slots: int
+    #: For each day from Monday, which days it is like.
+    kinds: list[int]
+    #: 1 for each sensor that follows the calendar.
+    follows: Array
+
+    @property
+    def size(self) -> int:
+        return self.n_slots * (max(self.kinds) + 1)
+
+    def slots(self, local: Array) -> Array:
+        days, seconds = np.divmod(np.floor(local).astype(np.int64), DAY)
+        return np.array(self.kinds)[(days + 3) % 7] * self.n_slots + seconds * self.n_slots // DAY
+
+    def __str__(self) -> str:
+        parts = ["the time of day"] * (self.n_slots > 1)
+        return " and ".join(
+            parts + {0: [], 1: ["the weekend"], 6: ["the weekday"]}[max(self.kinds)]
+        )
+
+    @classmethod
+    def infer(cls, values: Array, groups: Array, local: Array | None, step: float) -> Self:
+        """Return the calendar by which alternate days, or weeks, predict each other best."""
+        best = flat = cls(1, KINDS[0], np.zeros(values.shape[1]))
+        if local is None or (n_days := (np.ptp(local) + step) / DAY) < FEWEST_CYCLES:
+            return flat
+        has_weeks = n_days >= 7 * FEWEST_CYCLES
+        halves = (local // (DAY * 7**has_weeks) % 2).astype(int)
+
+        def errors(calendar: Calendar) -> Array:
+            cells = (groups * calendar.size + calendar.slots(local)) * 2
+            count = (groups.max() + 1) * calendar.size * 2
+            found = np.abs(values - _medians(values, cells + halves, count)[cells + 1 - halves])
+            return found if calendar is flat else np.where(np.isnan(found), plain, found)
+
+        plain, least = errors(flat), WORTHY * values.shape[1]
+        most = np.nan_to_num(np.sort(plain, 0)[(np.isfinite(plain).sum(0) * 0.99).astype(int) - 1])
+        most = most.diagonal()
+        for kinds in KINDS[: 3 if has_weeks else 1]:
+            for n_slots in SLOTS:
+                tried = cls(n_slots, kinds, flat.follows)
+                is_filled = 3 * tried.size * (groups.max() + 1) <= len(values)
+                if (
+                    tried.size == 1
+                    or not is_filled
+                    or (n_slots > 1 and n_slots * step > 1.01 * DAY)
+                ):
+                    continue
+                own, usual = (np.nansum(np.minimum(it, most), 0) for it in (errors(tried), plain))
+                shares = np.minimum((own + 1e-9) / (usual + 1e-9), WORTHY)
+                if shares.sum() < least - 0.01:
+                    best, least = cls(n_slots, kinds, (shares < WORTHY) * 1.0), shares.sum()
+        return best
+
+
+@dataclass
+class Baseline:
+    """In scaled units. After the machines that it knows comes one that stands for any other."""
+
+    calendar: Calendar
+    machines: list[Any]
+    #: Machines × slots × sensors, and machines × sensors.
+    centres: Array
+    spreads: Array
+
+    @classmethod
+    def fit(
+        cls, calendar: Calendar, machines: list[Any], values: Array, groups: Array, slots: Array
+    ) -> Self:
+        parts = [_usual(calendar, values, it, slots, n) for it, n in _machines(groups, machines)]
+        (own, own_spreads), (pooled, spreads) = parts[0], parts[-1]
+        pooled, spreads = np.nan_to_num(pooled), np.nan_to_num(spreads, nan=1)
+        # A sensor that never moved on one machine is judged by how it moves on all.
+        own_spreads = np.where(own_spreads > 0, own_spreads, spreads)
+        centres = np.concatenate([np.where(np.isnan(own), pooled, own), pooled])
+        spreads = np.concatenate([own_spreads, spreads])
+        return cls(calendar, machines, centres.astype("f"), np.where(spreads > 0, spreads, 1e-3))
+
+    def places(self, names: list[Any]) -> Array:
+        known = {name: place for place, name in enumerate(self.machines)}
+        return np.array([known.get(name, len(known)) for name in names])
+
+
+def _machines(groups: Array, machines: list[Any]) -> list[tuple[Array, int]]:
+    return [(groups, len(machines))] + [(groups * 0, 1)] * (len(machines) > 1)
+
+
+def _usual(
+    calendar: Calendar, values: Array, groups: Array, slots: Array, n_groups: int
+) -> tuple[Array, Array]:
+    centres = np.repeat(_medians(values, groups, n_groups)[:, None], calendar.size, 1)
+    if calendar.size > 1:
+        found = _medians(values, groups * calendar.size + slots, n_groups * calendar.size)
+        found = found.reshape(centres.shape)
+        centres = np.where((calendar.follows > 0) & ~np.isnan(found), found, centres)
+    sizes = _by_cell(np.abs(values - centres[groups, slots]), groups)
+    # The 95th percentile shrugs off wild cells; the mean serves a sensor that hardly ever moves.
+    spreads = sizes.quantile(0.95).div(1.96).where(lambda it: it > 0, sizes.mean())
+    return centres, spreads.reindex(range(n_groups)).to_numpy()
+
+
+def _by_cell(values: Array, cells: Array) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(values, copy=False).groupby(cells)
+
+
+def _medians(values: Array, cells: Array, count: int) -> Array:
+    return _by_cell(values, cells).median().reindex(range(count)).to_numpy()

@@ -1,0 +1,257 @@
+"""Which columns say when each row was, and of which machine; and the order that they give."""
+
+import re
+import warnings
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from fewfire.data.layout import Data, Layout
+from fewfire.errors import FewfireError, FewfireWarning
+from fewfire.io.matrices import Array, Tabular
+from fewfire.settings import DetectorSettings
+
+DAY = 86_400
+#: In place of a column's position: the index of a DataFrame or of its Parquet file.
+INDEX = -1
+#: The formats of times that are numbers: since 1970 in so many to a second, or of no known unit.
+EPOCHS, PLAIN = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}, "number"
+#: More rows than this share must follow their predecessors, for a file to be in order.
+ORDERED = 0.9
+_TIME_NAME = re.compile(
+    r"(?i)(t|ts|(unix_?|date_?)?time(_?stamp)?|date|epoch|sec(ond)?s)(\W.*|_.?s)?"
+)
+
+
+@dataclass
+class Timeline:
+    """When each row was. Without times, the rows' numbers stand for them."""
+
+    #: Seconds, by which to sort; and as the clock on the wall showed them, if they are dates.
+    times: Array
+    local: Array | None
+    #: Each row's place in ``names``, the machines.
+    groups: Array
+    names: list[Any]
+    n_missing: int = 0
+
+    @classmethod
+    def counted(cls, n_rows: int) -> Self:
+        return cls(np.arange(n_rows), None, np.zeros(n_rows, np.int32), [None])
+
+    @cached_property
+    def order(self) -> Array:
+        """The rows, machine by machine, in time. Rows of the same time keep their order."""
+        return np.lexsort([self.times, self.groups])
+
+    @cached_property
+    def steps(self) -> Array:
+        """In that order, the time since the row before; infinite for a machine's first."""
+        steps = np.diff(self.times[self.order], prepend=-np.inf)
+        return np.where(np.diff(self.groups[self.order], prepend=-1) != 0, np.inf, steps)
+
+    @cached_property
+    def usual_step(self) -> float:
+        steps = self.steps[(self.steps > 0) & (self.steps < np.inf)]
+        return float(np.median(steps)) if len(steps) else 1.0
+
+    @cached_property
+    def shares(self) -> tuple[float, float]:
+        """The shares of rows that are earlier, and later, than the one before of their machine."""
+        order = np.argsort(self.groups, kind="stable")
+        steps = np.diff(self.times[order])[np.diff(self.groups[order]) == 0]
+        return float((steps < 0).sum() / len(order)), float((steps > 0).sum() / len(order))
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the file runs forwards in time, or backwards."""
+        return max(self.shares) > ORDERED * sum(self.shares)
+
+    def moments(self, rows: Array) -> Array:
+        """Return these rows' times as a user would write them."""
+        if self.local is None:
+            return self.times[rows]
+        return np.rint(self.local[rows] * 1e6).astype("M8[us]")
+
+    def remarks(self, pause: float) -> list[str]:
+        counts = {
+            "out of order, and sorted": round(self.shares[0] * len(self.times)),
+            "at the time of the row before": int((self.steps == 0).sum()) - self.n_missing,
+            "without a time, kept after the row before": self.n_missing,
+            "after a pause, where the windows start afresh": int(
+                ((self.steps > pause) & (self.steps < np.inf)).sum()
+            ),
+        }
+        return [f"{n:,} row{'s' * (n > 1)} {what}" for what, n in counts.items() if n > 0]
+
+
+@dataclass
+class Clock:
+    #: The column of times, or those of dates and of times of day; and their formats.
+    places: list[int] = field(default_factory=list)
+    forms: list[str] = field(default_factory=list)
+    #: The column that tells machines apart.
+    group: int | None = None
+
+    @classmethod
+    def infer(cls, layout: Layout, X: Data, s: DetectorSettings) -> Self:
+        clock = cls()
+        if not (isinstance(X, Tabular) or {s.time, s.group} - {"auto", None}):
+            return clock
+        from fewfire.data.columns import as_table, positions
+
+        table, layout = as_table(X), layout.tabular
+        if s.time == "auto":
+            clock.places, clock.forms = _found(layout, table)
+        elif s.time is not None:
+            clock.places = positions(table, [s.time], "time")
+            if not (form := _form(layout, table, *clock.places)):
+                raise FewfireError(f"time names the column {s.time!r}, which holds no times.")
+            clock.forms = [form]
+        if s.group not in ("auto", None):
+            (clock.group,) = positions(table, [s.group], "group")
+        elif s.group and clock.places:
+            clock.group = _separating(layout, table, clock)
+        return clock
+
+    def facts(self, layout: Layout) -> dict[str, str]:
+        names = [
+            "the index" if it == INDEX else str(layout.labels[it]) or f"column {it}"
+            for it in self.places
+        ]
+        found = {"Time": " and ".join(names) or "the order of the rows"}
+        return found | (
+            {} if self.group is None else {"Machines": f"by {layout.labels[self.group]}"}
+        )
+
+    def read(self, layout: Layout, X: Data, is_strict: bool = True) -> Timeline:
+        """If the rows have no times at all, their order is taken for their order in time.
+
+        Unless it ``is_strict``, a time that cannot be read is a gap, and gaps pass in silence.
+        """
+        line = Timeline.counted(X.shape[0])
+        if not self.places and self.group is None:
+            return line
+        from fewfire.data.columns import as_table, key_of
+
+        table, layout = as_table(X), layout.tabular
+        if self.group is not None:
+            values, places = table.columns[self.group].distinct()
+            keys = ["" if it is None or it != it else key_of(it) for it in [*values, None]]
+            names, numbers = np.unique(keys, return_inverse=True)
+            used, groups = np.unique(numbers[places], return_inverse=True)
+            line.groups, line.names = groups.astype(np.int32), names[used].tolist()
+        if not self.places:
+            return line
+        times, local = _times(layout, table, self, is_strict)
+        if (is_gap := np.isnan(times)).all():
+            return line
+        if n_missing := int(is_gap.sum()):
+            message = f"{n_missing:,} of the rows have no time, the first being row "
+            message += f"{is_gap.argmax() + 1}. Each is kept after the row before it."
+            if is_strict:
+                warnings.warn(message, FewfireWarning, stacklevel=1)
+            sources = _last_known(is_gap, line.groups)
+            times, local = times[sources], None if local is None else local[sources]
+        return Timeline(times, local, line.groups, line.names, n_missing)
+
+
+def _last_known(is_gap: Array, groups: Array) -> Array:
+    """Return, for each row, the latest of its machine that has a time; else the next that has."""
+    order = np.argsort(groups, kind="stable")
+    known = np.flatnonzero(~is_gap[order])
+    before = (np.searchsorted(known, np.arange(len(order)), "right") - 1).clip(0)
+    before += groups[order[known[before]]] != groups[order]
+    sources = np.empty_like(order)
+    sources[order] = order[known[before.clip(max=len(known) - 1)]]
+    return sources
+
+
+def _cells(table: Any, place: int) -> Any:
+    return table.index if place == INDEX else table.columns[place]
+
+
+def _form(layout: Any, table: Any, place: int) -> str | None:
+    from fewfire.io.tables.times import form_of
+
+    cells = _cells(table, place)
+    if place == INDEX or not (cells.form == "number" or table.holds_numbers(place, layout.gaps)):
+        return None if cells.form in ("list", "other") else form_of(cells, layout.gaps)
+    middle = np.nanmedian(_numbers(layout, table, place))
+    return next((name for name, unit in EPOCHS.items() if 5e8 < middle / unit < 4e9), PLAIN)
+
+
+def _numbers(layout: Any, table: Any, place: int) -> Array:
+    return np.asarray(table.numbers(place, table.spelling(place), layout.gaps)[0], float)
+
+
+def _found(layout: Any, table: Any) -> tuple[list[int], list[str]]:
+    """Return the column of dates that tells most rows apart, with any that has the time of day."""
+    from fewfire.io.tables.times import instants, is_time_of_day
+
+    places = [INDEX] * (table.index is not None) + layout.of_kind("date")
+    forms = {place: form for place in places if (form := _form(layout, table, place))}
+    hours = [place for place, form in forms.items() if is_time_of_day(form)][:1]
+    heads = {
+        place: instants(_cells(table, place)[:2000], form, layout.gaps).local
+        for place, form in forms.items()
+        if not is_time_of_day(form)
+    }
+    if heads:
+        best = max(heads, key=lambda place: (np.diff(heads[place]) > 0).sum())
+        hours = [best] + hours * (not np.nansum(heads[best] % DAY))
+    if hours:
+        return hours, [forms[place] for place in hours]
+    for place in layout.of_kind("number", "id"):
+        if _TIME_NAME.fullmatch(str(table.labels[place])) and (form := _form(layout, table, place)):
+            steps = np.diff(_numbers(layout, table, place)) if form == PLAIN else np.ones(1)
+            if (steps > 0).sum() > ORDERED * (steps != 0).sum():
+                return [place], [form]
+    return [], []
+
+
+def _times(layout: Any, table: Any, clock: Clock, is_strict: bool) -> tuple[Array, Array | None]:
+    from fewfire.io.tables.times import form_of, instants, is_time_of_day
+
+    sums = np.zeros((2, len(table)))
+    for place, form in zip(clock.places, clock.forms, strict=True):
+        if (cells := _cells(table, place)) is None or not cells.is_filled().any():
+            return sums[0] + np.nan, None
+        if form == PLAIN or form in EPOCHS:
+            times = _numbers(layout, table, place) / EPOCHS.get(form, 1)
+            return times, None if form == PLAIN else times
+        found = instants(cells, form, layout.gaps)
+        if len(found.strays):  # As when a spreadsheet has saved the file again.
+            found = instants(cells, form_of(cells, layout.gaps) or form, layout.gaps)
+        for row in found.strays[:1] if is_strict else ():
+            raise FewfireError(
+                f"Column {table.labels[place]!r} holds times, but row {row + 1} has "
+                f"{str(cells[row : row + 1].objects()[0])[:80]!r}. Correct it, or give --time=none."
+            )
+        sums += found[:2]
+    if is_time_of_day(
+        clock.forms[0]
+    ):  # With no dates, a time far before the last is the next day's.
+        known = ~np.isnan(sums[0])
+        sums[:, known] = np.unwrap(sums[0, known], period=DAY)
+        return sums[0], None
+    return sums[0], sums[1]
+
+
+def _separating(layout: Any, table: Any, clock: Clock) -> int | None:
+    """If times come up again and again, return the column whose values each have them once."""
+    times = _times(layout, table, clock, False)[0]
+    distinct, moments = np.unique(times, return_inverse=True)
+    if len(distinct) > 0.75 * len(times):
+        return None
+    for place in layout.of_kind("category", "id", "number", "ignored"):
+        if place in clock.places or table.columns[place].form in ("list", "other"):
+            continue
+        values, groups = table.columns[place].distinct()
+        if len(values) <= min(len(times) / 20, 4 * int(np.bincount(moments).max())):
+            n_pairs = len(np.unique(moments * (len(values) + 1) + groups))
+            if n_pairs >= 0.98 * len(times):
+                return int(place)
+    return None
