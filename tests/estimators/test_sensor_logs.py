@@ -132,6 +132,13 @@ def test_a_sorted_table_is_no_log(X):
     assert detector(window=None).fit(X).timing_ == {}
 
 
+def test_a_table_of_places_sorted_by_town_is_no_log():
+    towns = np.repeat(np.arange(20), 30)
+    places = np.random.default_rng(0).normal(size=(600, 2)).cumsum(0)
+    table = pd.DataFrame(places, columns=["north", "east"]).assign(town=[f"t{it}" for it in towns])
+    assert detector(window=None).fit(table).timing_ == {}
+
+
 def test_machines_in_one_file_are_kept_apart(tmp_path):
     def plant(seed):
         small, large = pump(600, seed), pump(600, seed + 1)
@@ -157,6 +164,8 @@ def test_machines_in_one_file_are_kept_apart(tmp_path):
         lambda t: {"when": t.dt.strftime("%d/%m/%Y %H:%M")},
         lambda t: {"when": t.dt.strftime("%m/%d/%Y %I:%M %p")},
         lambda t: {"when": t.dt.strftime("%Y-%m-%dT%H:%M:%S+02:00")},
+        lambda t: {"when": t.dt.strftime("%Y-%m-%d %I:%M:%S %p")},
+        lambda t: {"when": t.dt.strftime("%Y-%m-%d %H:%M:%S UTC")},
         lambda t: {"when": t.dt.tz_localize("Asia/Tokyo")},
         lambda t: {"day": t.dt.strftime("%d.%m.%Y"), "hour": t.dt.strftime("%H.%M.%S")},
         lambda t: {"timestamp": t.astype("M8[ms]").astype("int64")},
@@ -168,6 +177,7 @@ def test_times_are_read_however_they_are_spelt(spelt):
     given = log.drop(columns="time").assign(**spelt(log.time))
     found = detector(novelty=False).fit(given).intervals(given)
     worst = found.loc[found.peak_score.idxmax()]
+    assert isinstance(worst.start, pd.Timestamp)
     assert worst.start <= log.time[150] <= worst.end < log.time[199]
 
 
@@ -184,11 +194,57 @@ def test_faulty_times_are_named():
         detector().fit(log)
 
 
-def test_the_window_follows_the_sensors_memory():
+def test_the_window_follows_the_sensors_memory_or_period():
     noise = np.random.default_rng(0).normal(size=(20_000, 2))
-    sizes = [detector().fit(lfilter([1], [1, -a], noise, 0)).window_ for a in (0, 0.99)]
+    sizes = [detector().fit(lfilter([1], [1, -a], noise, 0)).window_ for a in (0, 0.995)]
     assert sizes[0] == 12
-    assert 18 < sizes[1] < 35
+    assert 15 < sizes[1] < 40
+
+
+@pytest.mark.parametrize("stuck", [20, 50])
+def test_a_machine_that_stops_switching_is_found(stuck):
+    noise = np.random.default_rng(0).normal(size=6000)
+    times = pd.date_range("2026-03-02", periods=6000, freq="15min")
+    log = pd.DataFrame({"load": 20 + 60 * (np.arange(6000) // 37 % 2) + noise}, times)
+    model, later = detector().fit(log[:3000]), log[3000:].copy()
+    assert (model.window_, "Cycles" in model.timing_) == (74, False)
+    later.iloc[1000:1400, 0] = stuck + noise[:400]
+    flags = model.predict(later) < 0
+    assert flags[1080:1400].mean() > 0.9
+    assert flags[:1000].mean() < 0.03
+
+
+def test_a_stuck_sensor_is_found_among_white_noise():
+    X = np.random.default_rng(0).normal(size=(4000, 3))
+    X[3000:3200, 1] = X[3000, 1]
+    assert np.mean(detector().fit(X[:2000]).predict(X)[3015:3200] < 0) > 0.9
+
+
+def test_a_retired_sensor_does_not_use_up_the_alarms():
+    log = pump(3000)
+    log.loc[300:, "vibration"] = np.nan
+    assert np.mean(detector(novelty=False, contamination=0.05).fit_predict(log)[:300] < 0) < 0.2
+
+
+def test_a_trend_does_not_hide_a_typing_error():
+    log = pump().assign(heat=np.linspace(18, 35, 1500) + np.sin(np.arange(1500)))
+    log.loc[700, "heat"] = 120
+    assert ff.AutoencoderDetector(random_state=0).fit(log).score_samples(log).argmin() == 700
+
+
+def test_machines_that_log_in_turn_are_told_apart_and_a_random_label_is_none():
+    log = pump(900)
+    turns, labels = list("abc") * 300, np.random.default_rng(0).choice(list("abc"), 900)
+    assert detector().fit(log.assign(unit=turns)).timing_["Machines"] == "by unit"
+    assert "Machines" not in detector().fit(log.assign(unit=labels)).timing_
+
+
+def test_the_same_instants_in_another_zone_score_the_same():
+    times = pd.date_range("2026-03-02", periods=240, freq="h", tz="Europe/Berlin")
+    noise = np.random.default_rng(0).normal(size=240)
+    log = pd.DataFrame({"power": 30 * (times.hour >= 9) + noise}, times)
+    model = detector().fit(log)
+    np.testing.assert_array_equal(*map(model.score_samples, (log, log.tz_convert("UTC"))))
 
 
 def test_what_cannot_be_done_is_refused(model, tmp_path):

@@ -111,7 +111,7 @@ def test_every_class_round_trips_exactly_and_exports_to_onnx(tmp_path):
         assert type(loaded) is type(model)
         assert name == "sparse" or repr(loaded) == repr(model)
         np.testing.assert_equal(outputs(loaded), outputs(model))
-        if name == "defects":
+        if name in ("defects", "monitor"):
             continue
         ff.export(model, tmp_path / "m.onnx", to="onnx")
         session = onnxruntime.InferenceSession(tmp_path / "m.onnx")

@@ -54,6 +54,7 @@ class Calendar:
         plain, least = errors(flat), WORTHY * values.shape[1]
         most = np.nan_to_num(np.sort(plain, 0)[(np.isfinite(plain).sum(0) * 0.99).astype(int) - 1])
         most = most.diagonal()
+        daily = np.zeros(values.shape[1], bool)
         for kinds in KINDS[: 3 if has_weeks else 1]:
             for n_slots in SLOTS:
                 tried = cls(n_slots, kinds, flat.follows)
@@ -66,6 +67,9 @@ class Calendar:
                     continue
                 own, usual = (np.nansum(np.minimum(it, most), 0) for it in (errors(tried), plain))
                 shares = np.minimum((own + 1e-9) / (usual + 1e-9), WORTHY)
+                daily |= (shares < WORTHY) & (max(kinds) < 6)
+                if max(kinds) == 6 and n_slots > 1:  # Any period nearly divides a week.
+                    shares = np.where(daily, shares, WORTHY)
                 if shares.sum() < least - 0.01:
                     best, least = cls(n_slots, kinds, (shares < WORTHY) * 1.0), shares.sum()
         return best

@@ -57,6 +57,11 @@ class Timeline:
         steps = self.steps[(self.steps > 0) & (self.steps < np.inf)]
         return float(np.median(steps)) if len(steps) else 1.0
 
+    @property
+    def repeats(self) -> float:
+        """The share of the rows that have the time of the one before."""
+        return float(np.mean(self.steps == 0))
+
     @cached_property
     def shares(self) -> tuple[float, float]:
         """The shares of rows that are earlier, and later, than the one before of their machine."""
@@ -105,6 +110,11 @@ class Clock:
         table, layout = as_table(X), layout.tabular
         if s.time == "auto":
             clock.places, clock.forms = _found(layout, table)
+            for place in layout.of_kind("date")[:1] if s.window and not clock.places else ():
+                raise FewfireError(
+                    f"The times in column {table.labels[place]!r} cannot be read. Write them as "
+                    "2026-03-02 09:15:00, or give --time=none to take the rows in their order."
+                )
         elif s.time is not None:
             clock.places = positions(table, [s.time], "time")
             if not (form := _form(layout, table, *clock.places)):
@@ -174,9 +184,11 @@ def _cells(table: Any, place: int) -> Any:
 
 
 def _form(layout: Any, table: Any, place: int) -> str | None:
-    from fewfire.io.tables.times import form_of
+    from fewfire.io.tables.times import form_of, seconds_of
 
     cells = _cells(table, place)
+    if seconds_of(cells) is not None:
+        return PLAIN
     if place == INDEX or not (cells.form == "number" or table.holds_numbers(place, layout.gaps)):
         return None if cells.form in ("list", "other") else form_of(cells, layout.gaps)
     middle = np.nanmedian(_numbers(layout, table, place))
@@ -184,6 +196,10 @@ def _form(layout: Any, table: Any, place: int) -> str | None:
 
 
 def _numbers(layout: Any, table: Any, place: int) -> Array:
+    from fewfire.io.tables.times import seconds_of
+
+    if (seconds := seconds_of(_cells(table, place))) is not None:
+        return seconds
     return np.asarray(table.numbers(place, table.spelling(place), layout.gaps)[0], float)
 
 
@@ -193,11 +209,11 @@ def _found(layout: Any, table: Any) -> tuple[list[int], list[str]]:
 
     places = [INDEX] * (table.index is not None) + layout.of_kind("date")
     forms = {place: form for place in places if (form := _form(layout, table, place))}
-    hours = [place for place, form in forms.items() if is_time_of_day(form)][:1]
+    hours = [place for place, form in forms.items() if is_time_of_day(form) or form == PLAIN][:1]
     heads = {
         place: instants(_cells(table, place)[:2000], form, layout.gaps).local
         for place, form in forms.items()
-        if not is_time_of_day(form)
+        if not is_time_of_day(form) and form != PLAIN
     }
     if heads:
         best = max(heads, key=lambda place: (np.diff(heads[place]) > 0).sum())
@@ -207,7 +223,8 @@ def _found(layout: Any, table: Any) -> tuple[list[int], list[str]]:
     for place in layout.of_kind("number", "id"):
         if _TIME_NAME.fullmatch(str(table.labels[place])) and (form := _form(layout, table, place)):
             steps = np.diff(_numbers(layout, table, place)) if form == PLAIN else np.ones(1)
-            if (steps > 0).sum() > ORDERED * (steps != 0).sum():
+            # A table may be sorted by some duration, but then it has the same one many times.
+            if (steps > 0).sum() > max(ORDERED * (steps != 0).sum(), min(len(steps) / 2, 100)):
                 return [place], [form]
     return [], []
 
@@ -241,17 +258,26 @@ def _times(layout: Any, table: Any, clock: Clock, is_strict: bool) -> tuple[Arra
 
 
 def _separating(layout: Any, table: Any, clock: Clock) -> int | None:
-    """If times come up again and again, return the column whose values each have them once."""
-    times = _times(layout, table, clock, False)[0]
-    distinct, moments = np.unique(times, return_inverse=True)
-    if len(distinct) > 0.75 * len(times):
-        return None
-    for place in layout.of_kind("category", "id", "number", "ignored"):
+    """Return a column for each of whose values the rows come more slowly, and at a steady pace.
+
+    If times come up again and again, it is enough that each value has them only once.
+    """
+    times = np.nan_to_num(_times(layout, table, clock, False)[0], nan=-1)
+    distinct, counts = np.unique(times, return_counts=True)
+    is_repeated = len(distinct) <= 0.75 * len(times)
+    usual = np.median(np.diff(distinct)) if len(distinct) > 1 else np.inf
+    for place in layout.of_kind("category", *("id", "number", "ignored") * is_repeated):
         if place in clock.places or table.columns[place].form in ("list", "other"):
             continue
         values, groups = table.columns[place].distinct()
-        if len(values) <= min(len(times) / 20, 4 * int(np.bincount(moments).max())):
-            n_pairs = len(np.unique(moments * (len(values) + 1) + groups))
-            if n_pairs >= 0.98 * len(times):
-                return int(place)
+        if (
+            not 1
+            < len(values)
+            <= min(len(times) / 20, 4 * int(counts.max()) if is_repeated else 200)
+        ):
+            continue
+        line = Timeline(times, None, groups + 1, values)
+        is_steady = np.mean(np.abs(line.steps / line.usual_step - 1) < 0.1) > 0.8
+        if line.repeats < 0.02 and (is_repeated or (is_steady and line.usual_step > 1.5 * usual)):
+            return int(place)
     return None

@@ -8,9 +8,9 @@ from fewfire.io.matrices import Array
 
 #: A sensor drifts if more than this share of its variance lies between the log's quarters.
 DRIFTING = 0.5
-#: It is allowed to wander by this many deviations, times the square of that share. More lets it
-#: drift for longer without an alarm, and hides larger faults in its level.
-ALLOWANCE = 16
+#: With a window it may wander by so many deviations, times the square of that share; without, by the
+#: second. More lets it drift for longer, and hides faults in its level, which only a window can find.
+ALLOWANCE, BARE_ALLOWANCE = 10, 2.5
 
 
 def ranked(values: Array) -> Array:
@@ -42,10 +42,19 @@ def is_serial(values: Array, has_times: bool) -> bool:
     return bool(is_alike.mean() >= 0.25 and is_moving.mean() >= 0.1 and not is_sorted.any())
 
 
-def memories(values: Array) -> Array:
-    """Return the lag at which each column's autocorrelation has fallen to 1 / e."""
-    power = np.abs(np.fft.rfft(ranked(values), 2 * len(values), axis=0)) ** 2
-    return (np.fft.irfft(power, axis=0)[: len(values)] < len(values) / np.e).argmax(0)
+def time_scales(values: Array) -> tuple[Array, Array]:
+    """Return the lag at which each column's autocorrelation falls to 1 / e; and its period, or 0.
+
+    A period is the top of the first rise above ½ that follows a fall below 0.
+    """
+    n = len(values)
+    power = np.abs(np.fft.rfft(ranked(values), 2 * n, axis=0)) ** 2
+    correlations, periods = np.fft.irfft(power, axis=0)[:n] / n, []
+    for column in correlations.T:
+        start = int(np.argmax((column > 0.5) & np.maximum.accumulate(column < 0)))
+        length = max(int(np.argmax(column[start:] < 0)), 1)
+        periods.append(start and start + int(column[start : start + length].argmax()))
+    return (correlations < 1 / np.e).argmax(0), np.array(periods, int)
 
 
 def drift_shares(values: Array, progress: Array, is_clean: bool) -> Array:
@@ -66,8 +75,3 @@ def drift_shares(values: Array, progress: Array, is_clean: bool) -> Array:
         within = np.nanmean(variances, 0) if is_clean else np.nanmedian(variances, 0)
         between = np.nanvar(np.nanmean(levels.reshape(4, 3, -1), 1), 0)
         return np.nan_to_num(between / (np.nanvar(levels, 0) + within))
-
-
-def allowances(shares: Array) -> Array:
-    """Return how far each sensor may wander, in its deviations."""
-    return ALLOWANCE * shares**2

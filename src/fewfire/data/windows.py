@@ -28,7 +28,7 @@ N_PARTS, LONG = 4, 4
 #: A lone cell counts in the means as if it were at most this many usual steps from its neighbours.
 SPIKE = 6
 #: A stuck sensor's roughness counts as this share of the usual.
-CALMEST = 0.05
+CALMEST = 0.003
 BLOCK_VALUES = 2**18
 
 

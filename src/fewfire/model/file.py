@@ -139,8 +139,10 @@ def model_of(doc: Document) -> Model:
     )
     spec = Spec(_settings_of(doc), (), (), **{name: doc["objective"][name] for name in OBJECTIVE})
     kind = MODELS[doc["estimator"]]
-    if kind is Detector:
-        kind = Inspector if doc["pictures"] else Detector if doc["formula"] else Monitor
+    if kind is Detector and doc["pictures"]:
+        kind = Inspector
+    elif schema.series and schema.series.windows:
+        kind = Monitor
     return kind(
         schema,
         spec.for_network(network),

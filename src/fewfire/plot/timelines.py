@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
+from matplotlib.ticker import LogLocator
 
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array
@@ -36,6 +37,8 @@ def scores_in_time(found: Findings, listed: list[Incident], ax: Axes) -> Axes:
         ax.axvspan(*span, color=ALARM, alpha=0.18, linewidth=0.8, zorder=0)
     ax.set(yscale="log", ylabel="score")
     ax.set_ylim(None, 1.8 * max(limit, float(found.scores.max())))
+    if np.divide(*ax.get_ylim()) > 0.01:
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.yaxis.set_major_formatter("{x:g}")
     ax.yaxis.set_minor_formatter("")
     ax.margins(x=0.01)
@@ -43,7 +46,9 @@ def scores_in_time(found: Findings, listed: list[Incident], ax: Axes) -> Axes:
     taken, span = list[float](), np.ptp(line.times)
     for incident in sorted(listed, key=lambda it: -found.scores[it.peak]):
         time = line.times[incident.peak]
-        if len(taken) < MOST_NAMED and all(abs(time - it) > span / 7 for it in taken):
+        if len(taken) < MOST_NAMED * (found.matrix.shape[1] > 1) and all(
+            abs(time - it) > span / 7 for it in taken
+        ):
             taken.append(time)
             share = (time - line.times.min()) / (span or 1)
             ax.annotate(

@@ -78,21 +78,21 @@ def _compared(found: Findings, rows: Array, places: Array, cells: bool) -> list[
             return "a usual level" if is_expected else "an unusual level"
         return f"{scaled_numbers(schema.scaling, row)[0, number]:+.1f} σ"
 
-    return [
-        [
-            [str(layout.labels[it]), *(said(m[i : i + 1], it, m is not seen) for m in both)]
-            for it in own
-            if it >= 0
-        ]
-        for i, own in enumerate(places.tolist())
-    ]
+    def compared(index: int, place: int) -> list[str]:
+        values = [said(it[index : index + 1], place, it is not seen) for it in both]
+        return [str(layout.labels[place]), *dict.fromkeys(values)]
+
+    return [[compared(i, it) for it in own if it >= 0] for i, own in enumerate(places.tolist())]
 
 
 def _incident(found: Findings, incident: Incident, cells: bool, is_drawn: bool) -> dict[str, Any]:
     line, schema, peak = found.line, found.model.schema, np.array([incident.peak])
+    start, end = map(in_words, line.moments(incident.rows[[0, -1]]))
     is_number = schema.layout.learnt.index(incident.places[0]) < schema.scaling.n_numbers
     return {
-        "span": list(map(in_words, line.moments(incident.rows[[0, -1]]))),
+        "span": start
+        if start == end
+        else f"{start} to {end.removeprefix(start.partition(' ')[0] + ' ')}",
         "machine": line.names[line.groups[incident.peak]],
         "n_rows": len(incident.rows),
         "peak": incident.peak,

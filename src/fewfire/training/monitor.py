@@ -4,6 +4,7 @@ Tomorrow is less like the training rows than they are like each other. So a drif
 learnt with noise on its level, and the threshold comes from stretches later than what was learnt.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -15,10 +16,10 @@ from fewfire.conflicts import check
 from fewfire.data import drift
 from fewfire.data.baseline import Baseline, Calendar
 from fewfire.data.clock import INDEX, Clock, Timeline
-from fewfire.data.layout import Layout, as_array
+from fewfire.data.layout import Layout, as_array, is_frame
 from fewfire.data.schema import Dataset, Schema, infer_layout
 from fewfire.data.windows import LONG, N_PARTS, Log, Series, Windows, scaled_numbers
-from fewfire.errors import FewfireError
+from fewfire.errors import FewfireError, FewfireWarning
 from fewfire.io.matrices import Array, as_tensor, is_on_disk, is_sparse
 from fewfire.log import aligned, say
 from fewfire.model.detector import Detector
@@ -39,7 +40,8 @@ SHORTEST = 12
 #: The less it has, the more that part counts.
 BLUR = (0.5, 2.0, 3.0, 2.0)
 #: Unless the log is clean, a part this many times as far out as its 80th percentile is not learnt.
-FAR = 3
+#: What is so in more than so many separate episodes is a habit of the machine.
+FAR, EPISODES = 3, 8
 #: The fewest rows that show an order in time, and the most values that are looked at for it.
 FEWEST_ROWS, MOST_VALUES = 60, 1_000_000
 #: Without a window, wider rows than this are not a machine's sensors.
@@ -90,6 +92,10 @@ def fit(s: DetectorSettings, X: Any) -> Detector:
     check(base := template(s))
     if s.window:
         base = chosen(base, scale="robust")
+    if s.window and is_frame(X) and X.index.nlevels > 1:
+        raise FewfireError(
+            "The times and machines must be columns, not levels: call reset_index()."
+        )
     layout = infer_layout(X, base)
     X = layout.intake(X)
     clock = Clock.infer(layout, X, s)
@@ -144,6 +150,8 @@ def _course(
         and s.time == "auto"
     ):
         return None
+    if not clock.places and any(it.kind not in ("number", "ignored") for it in layout.columns):
+        return None
     course = Course(s, base, data, line)
     head = course.numbers(np.arange(min(n_rows, course.most // 10)))
     spread = course.numbers(course.between(0, 1, course.most // 10))
@@ -163,7 +171,7 @@ def _unwindowed(course: Course, clock: Clock) -> Detector:
             course.numbers(positions),
         )
         shares = course.shares(positions, values)
-        reach = drift.allowances(shares) * schema.scaling.spread
+        reach = drift.BARE_ALLOWANCE * shares**2 * schema.scaling.spread
         rows[:, :n] += (
             reach * (shares > drift.DRIFTING / 3) * course.random.normal(size=values.shape)
         )
@@ -185,6 +193,9 @@ def _unwindowed(course: Course, clock: Clock) -> Detector:
 def _windowed(course: Course, clock: Clock) -> Monitor:
     s, line, schema = course.s, course.line, course.data.schema
     n_rows = len(line.times)
+    if line.repeats > 0.25 and len(line.names) == 1:
+        message = "Many rows share their times. If they are of several machines, give group=."
+        warnings.warn(message, FewfireWarning, stacklevel=1)
     if schema.layout.image_shape or not schema.scaling.n_numbers:
         raise FewfireError("window needs a table or a matrix, with a column of numbers.")
     if n_rows < (needed := max(FEWEST_ROWS, 5 * unless_auto(s.window, 0))):
@@ -262,10 +273,13 @@ def _stretch(log: Log) -> Array:
 
 
 def _size(stretch: Array, shares: Array) -> int:
-    """Return a quarter of the memory of the typical sensor, of those that do not drift."""
-    steady = drift.memories(stretch)[shares <= drift.DRIFTING]
-    wanted = int(np.quantile(steady, 0.5, method="lower")) // 4 if len(steady) else 0
-    return max(SHORTEST, min(wanted, len(stretch) // (32 * LONG)))
+    """Return the period of a third of the steady sensors, or else an eighth of their memory."""
+    memories, periods = drift.time_scales(stretch[:, shares <= drift.DRIFTING])
+    most = len(stretch) // (4 * LONG)
+    periods = periods[(periods > 0) & (periods <= most)]
+    scales = periods if 3 * len(periods) >= len(memories) else memories // 8
+    wanted = int(np.quantile(scales, 0.5, method="lower")) if len(scales) else 0
+    return max(SHORTEST, min(wanted, most))
 
 
 def _judge(course: Course, summaries: Array, shares: Array) -> Detector:
@@ -275,13 +289,15 @@ def _judge(course: Course, summaries: Array, shares: Array) -> Detector:
     """
     schema, random, n = course.data.schema, course.random, len(shares)
     if not course.s.novelty:
-        summaries = summaries[~_faulty(summaries[:, : N_PARTS * n], course.s.contamination)]
+        summaries = summaries[
+            ~_faulty(summaries[:, : N_PARTS * n], course.s.contamination, EPISODES)
+        ]
     count = max(200, min(max(len(summaries), 1500), detector.MOST_VALUES // summaries.shape[1]))
     rows = summaries[np.resize(random.permutation(len(summaries)), count)]
     for part, blur in enumerate(BLUR):
         cells = rows[:, part * n : (part + 1) * n]
-        cells += blur * _variation(cells)[random.permutation(count)]
-    rows[:, :n] += drift.allowances(shares) * random.normal(size=(count, n))
+        cells += blur * _variation(cells, rows[:, N_PARTS * n :])[random.permutation(count)]
+    rows[:, :n] += drift.ALLOWANCE * shares**2 * random.normal(size=(count, n))
     layout = Layout((rows.shape[1],))
     if categories := [it for it in schema.layout.columns if it.kind == "category"]:
         numbers = [type(categories[0])(place, "number") for place in range(N_PARTS * n)]
@@ -290,21 +306,34 @@ def _judge(course: Course, summaries: Array, shares: Array) -> Detector:
         )
     base = replace(course.base, scale="robust")
     data = Dataset(Schema.measured(layout, rows, base), rows)
-    return detector.fit(course.s, base, data, is_alone=True)
+    # A judge that never sees the fringe finds a long stay there odd, unless that is a rare state.
+    has_rare_state = _faulty(summaries[:, :n], TRIMMED, np.inf).mean() > 0.01
+    s = replace(course.s, novelty=course.s.novelty and has_rare_state)
+    return detector.fit(s, base, data, is_alone=True)
 
 
-def _faulty(parts: Array, contamination: float) -> Array:
-    """Mark the windows that are far out in some part. Together they would pass for a usual state."""
+def _faulty(parts: Array, contamination: float, most_episodes: float) -> Array:
+    """Mark the windows that are far out in some part. Together they could pass for usual."""
     cells = as_tensor(parts)
-    distances = (cells - cells.nanmedian(0).values).nan_to_num(0).abs()
-    farthest = (distances / (distances.quantile(1 - TRIMMED, 0) + 1e-3)).amax(1)
+    distances = (cells - cells.nanmedian(0).values).abs()
+    reaches = (distances / (distances.nanquantile(1 - TRIMMED, 0) + 1e-3)).nan_to_num(0).numpy()
+    gaps = (np.diff(np.flatnonzero(it > FAR)) for it in reaches.T)
+    is_habit = np.array([(it > LONG * SHORTEST).sum() >= most_episodes for it in gaps])
+    farthest = reaches.max(1, where=~is_habit, initial=0)
     share = min(TRIMMED, LONG * contamination)  # A fault shows in the windows after it too.
-    return (farthest > farthest.quantile(1 - share).clamp(min=FAR)).numpy()
+    return farthest > max(FAR, np.quantile(farthest, 1 - share))
 
 
-def _variation(cells: Array) -> Array:
-    """Return the cells' departures from their medians. A fault's must not become the noise."""
+def _variation(cells: Array, levels: Array) -> Array:
+    """Return the cells' departures from their medians in the state that these categories give.
+
+    They are clipped, since a fault's must not become the noise.
+    """
     known = as_tensor(cells)
-    departures = (known - known.nanmedian(0).values).nan_to_num(0)
-    most = 3 * departures.abs().quantile(0.75, 0)
-    return departures.clamp(-most, most).numpy()
+    states = np.unique(np.nan_to_num(levels, nan=-1), axis=0, return_inverse=True)[1]
+    departures = known - known.nanmedian(0).values
+    for state in np.flatnonzero(np.bincount(states) >= FEWEST_ROWS):
+        own = known[is_in := as_tensor(np.flatnonzero(states == state))]
+        departures[is_in] = own - own.nanmedian(0).values
+    most = 3 * departures.abs().nanquantile(0.75, 0)
+    return departures.clamp(-most, most).nan_to_num(0).numpy()

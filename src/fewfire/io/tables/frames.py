@@ -30,7 +30,7 @@ class PandasTable(Table):
         super().__init__(_LazyColumns(frame), labels, header)
         self.frame = frame
         for level in range(frame.index.nlevels):
-            if (times := frame.index.get_level_values(level)).dtype.kind == "M":
+            if (times := frame.index.get_level_values(level)).dtype.kind in "Mm":
                 self.index = Cells(pa.array(times))
 
     def __len__(self) -> int:

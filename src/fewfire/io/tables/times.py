@@ -35,7 +35,7 @@ def is_time_of_day(form: str) -> bool:
 def form_of(cells: Cells, gaps: tuple[str, ...]) -> str | None:
     """Return the format that reads most cells. Days or months first: whichever moves by less."""
     if _is_stamped(cells):
-        return ISO
+        return f"{ISO} {cells.array.type.tz or ''}".strip()
     places = np.linspace(0, len(cells) - 1, min(len(cells), 2000)).astype(int)
     some = cells[places]
     texts = [it for it in some.words().to_pylist() if it and it not in gaps]
@@ -44,7 +44,16 @@ def form_of(cells: Cells, gaps: tuple[str, ...]) -> str | None:
     examples = texts[0], texts[len(texts) // 2], texts[-1]
     with warnings.catch_warnings(action="ignore"):
         guesses = [guess_datetime_format(it, first) for it in examples for first in (False, True)]
-    forms = [ISO] if re.match(r"\d{4}-\d\d", examples[1]) else [*_TIMES_OF_DAY, *guesses]
+        days = [
+            guess_datetime_format(it.split()[0], first)
+            for it in examples
+            for first in (False, True)
+        ]
+    forms = [*_TIMES_OF_DAY, *guesses, *(f"{d} {it}" for d in days if d for it in _TIMES_OF_DAY)]
+    if re.match(r"\d{4}-\d\d", examples[1]):
+        if len(instants(some, ISO, gaps).strays) <= len(texts) / 10:
+            return ISO
+        forms = [f"%Y-%m-%d {it}" for it in _TIMES_OF_DAY]
 
     def misfit(form: str) -> tuple[int, float]:
         utc, _, strays = instants(some, form, gaps)
@@ -56,10 +65,13 @@ def form_of(cells: Cells, gaps: tuple[str, ...]) -> str | None:
 
 
 def instants(cells: Cells, form: str, gaps: tuple[str, ...]) -> Instants:
+    """``ISO`` may be followed by a zone, in which stamps that know their own are then read."""
+    form, zone = (ISO, form[len(ISO) + 1 :]) if form.startswith(ISO) else (form, "")
     if _is_stamped(cells):
         stamps = cells.array.to_pandas()
+        stamps = stamps.dt.tz_convert(zone) if zone and stamps.dt.tz else stamps
         return Instants(_seconds(stamps), _seconds(stamps.dt.tz_localize(None)), np.zeros(0, int))
-    words = cells.words()
+    words = pc.replace_substring(cells.words(), " UTC", "Z") if form == ISO else cells.words()
     words = pc.if_else(pc.is_in(words, pa.array(["", *gaps], words.type)), None, words)
     utc = local = _parsed(words, form)
     if pc.any(pc.match_substring_regex(words.drop_null()[:50], _OFFSET)).as_py():
@@ -70,10 +82,15 @@ def instants(cells: Cells, form: str, gaps: tuple[str, ...]) -> Instants:
     return Instants(utc, local, np.flatnonzero(np.isnan(utc) & np.asarray(words.is_valid())))
 
 
+def seconds_of(cells: Cells) -> Array | None:
+    """Return the lengths of cells that are durations."""
+    if isinstance(cells.array, np.ndarray) or not pa.types.is_duration(cells.array.type):
+        return None
+    return cells.array.to_pandas().dt.total_seconds().to_numpy()
+
+
 def _is_stamped(cells: Cells) -> bool:
-    return isinstance(cells.array, pa.Array | pa.ChunkedArray) and pa.types.is_timestamp(
-        cells.array.type
-    )
+    return not isinstance(cells.array, np.ndarray) and pa.types.is_timestamp(cells.array.type)
 
 
 def _parsed(words: pa.Array, form: str) -> Array:
