@@ -1,4 +1,4 @@
-"""What is usual for each sensor: on each machine, at each hour, and on each day of the week."""
+"""What is usual for each sensor: on each machine, in each state, at each hour and weekday."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,8 +10,10 @@ from fewfire.io.matrices import Array
 
 #: A day's slots that are tried, and each weekday's kind: all alike, the weekend apart, or each.
 SLOTS, KINDS = (1, 24, 96, 288), ([0] * 7, [0] * 5 + [1] * 2, [*range(7)])
-#: A cycle must have come round so often, and leave at most this share of the error on other days.
-FEWEST_CYCLES, WORTHY = 3, 0.9
+#: A cycle must have come round so often, and leave at most this share of other days' variance.
+FEWEST_CYCLES, WORTHY = 3, 0.8
+#: A category's level moves a sensor if it has so many rows, which lie so many deviations off.
+FEWEST_ROWS, LEAST_EFFECT = 30, 0.5
 
 
 @dataclass
@@ -48,12 +50,12 @@ class Calendar:
         def errors(calendar: Calendar) -> Array:
             cells = (groups * calendar.size + calendar.slots(local)) * 2
             count = (groups.max() + 1) * calendar.size * 2
-            found = np.abs(values - _medians(values, cells + halves, count)[cells + 1 - halves])
-            return found if calendar is flat else np.where(np.isnan(found), plain, found)
+            found = (values - _medians(values, cells + halves, count)[cells + 1 - halves]) ** 2
+            return np.where(np.isnan(found), plain, found)
 
-        plain, least = errors(flat), WORTHY * values.shape[1]
-        most = np.nan_to_num(np.sort(plain, 0)[(np.isfinite(plain).sum(0) * 0.99).astype(int) - 1])
-        most = most.diagonal()
+        values = values.clip(*_by_cell(values, halves * 0).quantile([0.005, 0.995]).to_numpy())
+        plain = (values - _by_cell(values, groups).transform("mean").to_numpy()) ** 2
+        least = WORTHY * values.shape[1]
         daily = np.zeros(values.shape[1], bool)
         for kinds in KINDS[: 3 if has_weeks else 1]:
             for n_slots in SLOTS:
@@ -65,10 +67,12 @@ class Calendar:
                     or (n_slots > 1 and n_slots * step > 1.01 * DAY)
                 ):
                     continue
-                own, usual = (np.nansum(np.minimum(it, most), 0) for it in (errors(tried), plain))
+                own, usual = np.nansum(errors(tried), 0), np.nansum(plain, 0)
                 shares = np.minimum((own + 1e-9) / (usual + 1e-9), WORTHY)
-                daily |= (shares < WORTHY) & (max(kinds) < 6)
-                if max(kinds) == 6 and n_slots > 1:  # Any period nearly divides a week.
+                daily |= (shares < WORTHY) & (not max(kinds))
+                if (
+                    n_slots > 1
+                ):  # Hours must matter on all days, for any period nearly divides a week.
                     shares = np.where(daily, shares, WORTHY)
                 if shares.sum() < least - 0.01:
                     best, least = cls(n_slots, kinds, (shares < WORTHY) * 1.0), shares.sum()
@@ -101,6 +105,26 @@ class Baseline:
     def places(self, names: list[Any]) -> Array:
         known = {name: place for place, name in enumerate(self.machines)}
         return np.array([known.get(name, len(known)) for name in names])
+
+
+def effects_of(values: Array, levels: Array, sizes: list[int]) -> list[Array]:
+    """Return, for each category, how far each of its levels moves each sensor."""
+    effects: list[Array] = []
+    for codes, size in zip(np.nan_to_num(levels, nan=-1).astype(int).T, sizes, strict=True):
+        rest = values - shifts(effects, levels)
+        found = _medians(rest, codes, size) - _medians(rest, codes * 0, 1)
+        found = np.nan_to_num(found) * (
+            np.bincount(codes + 1, minlength=size + 1)[1:, None] >= FEWEST_ROWS
+        )
+        effects.append(found * (np.abs(found).max(0) > LEAST_EFFECT))
+    return effects
+
+
+def shifts(effects: list[Array], levels: Array) -> Any:
+    """Return the rows' summed effects; NaN where a level that matters is missing."""
+    padded = (np.vstack([it, np.where(it.any(0), np.nan, 0)]) for it in effects)
+    codes = np.nan_to_num(levels, nan=-1).astype(int).T
+    return sum(it[own] for it, own in zip(padded, codes, strict=False))
 
 
 def _machines(groups: Array, machines: list[Any]) -> list[tuple[Array, int]]:

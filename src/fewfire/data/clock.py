@@ -110,7 +110,8 @@ class Clock:
         table, layout = as_table(X), layout.tabular
         if s.time == "auto":
             clock.places, clock.forms = _found(layout, table)
-            for place in layout.of_kind("date")[:1] if s.window and not clock.places else ():
+            dates = [i for i, it in enumerate(layout.columns) if it.kind == "date"]
+            for place in dates[:1] if s.window and not clock.places else ():
                 raise FewfireError(
                     f"The times in column {table.labels[place]!r} cannot be read. Write them as "
                     "2026-03-02 09:15:00, or give --time=none to take the rows in their order."

@@ -8,8 +8,8 @@ from fewfire.io.matrices import Array
 
 #: A sensor drifts if more than this share of its variance lies between the log's quarters.
 DRIFTING = 0.5
-#: With a window it may wander by so many deviations, times the square of that share; without, by the
-#: second. More lets it drift for longer, and hides faults in its level, which only a window can find.
+#: With a window it may wander by so many deviations, times the square of that share; without, by
+#: the second. More lets it drift for longer, and hides faults in its level unless a window is used.
 ALLOWANCE, BARE_ALLOWANCE = 10, 2.5
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewfire.data.baseline import Baseline
+from fewfire.data.baseline import Baseline, shifts
 from fewfire.data.clock import Clock, Timeline
 from fewfire.data.layout import Layout
 from fewfire.data.scaling import Scaling
@@ -29,6 +29,8 @@ N_PARTS, LONG = 4, 4
 SPIKE = 6
 #: A stuck sensor's roughness counts as this share of the usual.
 CALMEST = 0.003
+#: So many deviations from the baseline are odd even in a single row.
+GROSS = 4
 BLOCK_VALUES = 2**18
 
 
@@ -41,6 +43,8 @@ class Windows:
     #: For each sensor: its usual step from row to row, and the share of the rows that have it.
     steps: Array
     presence: Array
+    #: For each category, levels × sensors: what a machine's state adds to the baseline.
+    effects: list[Array]
 
 
 @dataclass
@@ -110,7 +114,8 @@ class Log:
         baseline, line = self.windows.baseline, self.line
         machines = baseline.places(line.names)[line.groups[rows]]
         slots = 0 if line.local is None else baseline.calendar.slots(line.local[rows])
-        return baseline.centres[machines, slots], baseline.spreads[machines]
+        states = shifts(self.windows.effects, self.matrix[rows, self.scaling.n_numbers :])
+        return baseline.centres[machines, slots] + states, baseline.spreads[machines]
 
     def departures(self, rows: Array) -> Array:
         centres, spreads = self.usual(rows)
@@ -136,15 +141,18 @@ class Log:
         before = _at(values, second).where(second >= 0, middle)
         median = values.clamp(middle.minimum(before), middle.maximum(before))
         tame = values.clamp(median - SPIKE * usual, median + SPIKE * usual)
-        level, presence = _means(tame, ages, size)
-        roughness, seen = _means((tame - _at(tame, last)).abs(), ages, size)
-        roughness = (roughness / usual + CALMEST).log() * seen.clamp(max=1) * ages.clamp(max=size)
-        # A window that is not yet full says less, and one that is mostly gaps says nothing.
-        trust = ((ages + 1) / size).clamp(max=1).sqrt()
-        parts = [level * trust, values - level, level - _means(tame, ages, LONG * size)[0]]
-        is_thin = presence < as_tensor(windows.presence) / 2
+        counts = ages + 1
+        level, presence = _means(tame, counts.clamp(max=size))
+        # Only whole windows, for a part of a period has another mean.
+        long, _ = _means(tame, ((counts // size).clamp(1, LONG) * size).minimum(counts))
+        roughness, _ = _means((tame - _at(tame, last)).abs(), counts.clamp(max=size))
+        parts = [level, values - level, level - long, (roughness / usual + CALMEST).log()]
+        # A window that is not yet full tells only of a gross level, and one of gaps tells nothing.
+        is_thin, is_young = presence < as_tensor(windows.presence) / 2, counts < size
+        unknown = is_young & (level.abs() < GROSS), False, is_young, is_young
         parts = [
-            it.masked_fill(is_thin, torch.nan) for it in (*parts, roughness.nan_to_num(0) / size)
+            it.masked_fill(is_thin | mask, torch.nan)
+            for it, mask in zip(parts, unknown, strict=True)
         ]
         levels = as_tensor(self.matrix[rows, self.scaling.n_numbers :]).double()
         return torch.cat([*parts, levels], 1)[start - first :].float().numpy()
@@ -164,10 +172,10 @@ def _at(values: Tensor, places: Tensor) -> Tensor:
     return values.gather(0, places.clamp(min=0)).where(places >= 0, torch.nan)
 
 
-def _means(values: Tensor, ages: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """Return the mean of the known cells in the last ``size`` rows, and the share that is known."""
+def _means(values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the mean of the known cells in the last so many rows, and the share that is known."""
     stops = torch.arange(1, len(values) + 1, device="cpu")
-    starts = (stops - (ages[:, 0] + 1).clamp(max=size)).clamp(min=0)
+    starts = (stops - lengths[:, 0]).clamp(min=0)
     sums = []
     for cells in values.nan_to_num(0), values.isnan().logical_not_().double():
         running = torch.cat([cells.new_zeros(1, cells.shape[1]), cells]).cumsum_(0)

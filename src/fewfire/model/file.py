@@ -60,7 +60,7 @@ SCALING = (
 STATISTICS = "count", "mean", "squares", "low", "high", "zeros", "gaps"
 CLOCK, CALENDAR = ("places", "forms", "group"), ("n_slots", "kinds", "follows")
 BASELINE = "calendar", "machines", "centres", "spreads"
-WINDOWS = "size", "pause", "baseline", "steps", "presence"
+WINDOWS = "size", "pause", "baseline", "steps", "presence", "effects"
 FORMULA = "steps", "constants", "outputs"
 OBJECTIVE = ["activation", "output", "tied", "loss", "weight_decay", "sparsity", "sparsity_target"]
 OBJECTIVE += ["sparsity_weight", "nested", "noise", "noise_level", "dropout"]
@@ -193,9 +193,13 @@ def _section(part: Any, names: Any) -> Document:
 
 
 def _values(section: Document, names: Any) -> list[Any]:
-    return [
-        v.numpy() if isinstance(v, torch.Tensor) else v for v in map(section.__getitem__, names)
-    ]
+    return [_as_numpy(section[name]) for name in names]
+
+
+def _as_numpy(value: Any) -> Any:
+    if isinstance(value, list) and value and isinstance(value[0], torch.Tensor):
+        return [it.numpy() for it in value]
+    return value.numpy() if isinstance(value, torch.Tensor) else value
 
 
 def _settings_document(value: Any) -> Any:

@@ -58,13 +58,16 @@ Judge = Callable[[Tensor], Tensor]
 
 
 def fit(
-    s: DetectorSettings, base: AutoencoderSettings, everything: Dataset, is_alone: bool = False
+    s: DetectorSettings, base: AutoencoderSettings, everything: Dataset, n_groups: int = 0
 ) -> Detector:
-    """``is_alone``: one member will do, since the caller sets the threshold on other rows."""
+    """With ``n_groups``, one member has so many, and the caller sets the threshold anew."""
     schema, n_rows = everything.schema, everything.matrix.shape[0]
     seed = draw_seed(base.random_state)
     order = np.random.default_rng(seed).permutation(n_rows)
     data = everything.subset(order[: max(200, min(MOST_ROWS, MOST_VALUES // schema.width))])
+    lone = [n_groups] * 2 if n_groups else None
+    if not lone and n_rows >= AMPLE * data.matrix.shape[0]:
+        lone = [GROUPS[0] // 4, GROUPS[1] // 4]
     # The work is in many small products, which a GPU would not speed up.
     with hardware.computing_on(hardware.CPU):
         like, generator = (
@@ -72,7 +75,7 @@ def fit(
             Generator().manual_seed(seed),
         )
         rows = schema.scaling.encoder(like)(as_tensor(data.matrix[:]).cpu())
-        panel = Panel.fit(s, base, data, rows, is_alone or n_rows >= AMPLE * len(rows), generator)
+        panel = Panel.fit(s, base, data, rows, lone, generator)
         votes = torch.cat(
             [panel.votes(block)[0] for block in rows.split(2**22 // max(schema.width, 1024) + 1)]
         )
@@ -88,7 +91,7 @@ def fit(
 
     detector = Detector(schema, spec, network, parts=panel.networks, formula=record(outputs))
     n_judged = min(n_rows, math.ceil(200 / s.contamination))
-    is_enough = is_alone or (len(rows) >= n_judged and len(panel.members) > 1)
+    is_enough = n_groups or (len(rows) >= n_judged and len(panel.members) > 1)
     scores = (
         -joined(votes)[:, 0].numpy()
         if is_enough
@@ -121,9 +124,10 @@ class Panel:
         base: AutoencoderSettings,
         data: Dataset,
         rows: Tensor,
-        is_ample: bool,
+        lone: list[int] | None,
         generator: Generator,
     ) -> Panel:
+        """If one member is enough, ``lone`` has the groups of its first two judges."""
         scaling = data.schema.scaling
         view = View.of(
             scaling,
@@ -157,8 +161,8 @@ class Panel:
 
         distances, straight = drawn.square().sum(1), straightened(scaling, view, drawn)
         is_usual = distances <= distances.quantile(1.0 if s.novelty else 1 - TRIMMED)
-        most = [GROUPS[0] // 4, GROUPS[1] // 4, GROUPS[2]] if is_ample else list(GROUPS)
-        for own in [slice(None)] if is_ample else map(allowed, _weights(angles[:, :1])):
+        most = [*lone, GROUPS[2]] if lone else list(GROUPS)
+        for own in [slice(None)] if lone else map(allowed, _weights(angles[:, :1])):
             panel.members.append(
                 _member(scaling, drawn[own], known[own], is_usual[own], straight, most, generator)
             )

@@ -14,7 +14,7 @@ import numpy as np
 
 from fewfire.conflicts import check
 from fewfire.data import drift
-from fewfire.data.baseline import Baseline, Calendar
+from fewfire.data.baseline import Baseline, Calendar, effects_of, shifts
 from fewfire.data.clock import INDEX, Clock, Timeline
 from fewfire.data.layout import Layout, as_array, is_frame
 from fewfire.data.schema import Dataset, Schema, infer_layout
@@ -42,6 +42,8 @@ BLUR = (0.5, 2.0, 3.0, 2.0)
 #: Unless the log is clean, a part this many times as far out as its 80th percentile is not learnt.
 #: What is so in more than so many separate episodes is a habit of the machine.
 FAR, EPISODES = 3, 8
+#: Windows overlap, so a group of them needs this many. With fewer, one episode would be a group.
+ROWS_PER_GROUP = 2000
 #: The fewest rows that show an order in time, and the most values that are looked at for it.
 FEWEST_ROWS, MOST_VALUES = 60, 1_000_000
 #: Without a window, wider rows than this are not a machine's sensors.
@@ -201,17 +203,23 @@ def _windowed(course: Course, clock: Clock) -> Monitor:
     if n_rows < (needed := max(FEWEST_ROWS, 5 * unless_auto(s.window, 0))):
         raise FewfireError(f"window={s.window!r} needs {needed:,} rows, but there are {n_rows:,}.")
     rows = line.order[positions := course.between(0, 1, course.most // 2)]
-    local = None if line.local is None else line.local[rows]
-    calendar = Calendar.infer(course.numbers(positions), line.groups[rows], local, line.usual_step)
+    n, local = schema.scaling.n_numbers, None if line.local is None else line.local[rows]
+    matrix, sizes = course.data.matrix, schema.scaling.category_sizes
+    effects = effects_of(course.numbers(positions), matrix[rows, n:], sizes)
+
+    def stateless(positions: Array) -> Array:
+        return course.numbers(positions) - shifts(effects, matrix[line.order[positions], n:])
+
+    calendar = Calendar.infer(stateless(positions), line.groups[rows], local, line.usual_step)
 
     def log_until(until: float, size: int) -> tuple[Log, Array]:
         rows = line.order[positions := course.between(0, until)]
         slots = rows * 0 if line.local is None else calendar.slots(line.local[rows])
         baseline = Baseline.fit(
-            calendar, line.names, course.numbers(positions), line.groups[rows], slots
+            calendar, line.names, stateless(positions), line.groups[rows], slots
         )
-        ones = np.ones(schema.scaling.n_numbers)
-        windows = Windows(size, max(size, SHORTEST) * line.usual_step, baseline, ones, ones)
+        pause = max(size, SHORTEST) * line.usual_step
+        windows = Windows(size, pause, baseline, np.ones(n), np.ones(n), effects)
         log = Log(windows, schema.scaling, course.data.matrix, line)
         values = log.departures(rows)
         windows.presence = (~np.isnan(values)).mean(0)
@@ -273,11 +281,11 @@ def _stretch(log: Log) -> Array:
 
 
 def _size(stretch: Array, shares: Array) -> int:
-    """Return the period of a third of the steady sensors, or else an eighth of their memory."""
+    """Return the period of a third of the steady sensors, or else a sixteenth of their memory."""
     memories, periods = drift.time_scales(stretch[:, shares <= drift.DRIFTING])
     most = len(stretch) // (4 * LONG)
     periods = periods[(periods > 0) & (periods <= most)]
-    scales = periods if 3 * len(periods) >= len(memories) else memories // 8
+    scales = periods if 3 * len(periods) >= len(memories) else memories // 16
     wanted = int(np.quantile(scales, 0.5, method="lower")) if len(scales) else 0
     return max(SHORTEST, min(wanted, most))
 
@@ -296,7 +304,7 @@ def _judge(course: Course, summaries: Array, shares: Array) -> Detector:
     rows = summaries[np.resize(random.permutation(len(summaries)), count)]
     for part, blur in enumerate(BLUR):
         cells = rows[:, part * n : (part + 1) * n]
-        cells += blur * _variation(cells, rows[:, N_PARTS * n :])[random.permutation(count)]
+        cells += blur * _variation(cells, course.s.novelty)[random.permutation(count)]
     rows[:, :n] += drift.ALLOWANCE * shares**2 * random.normal(size=(count, n))
     layout = Layout((rows.shape[1],))
     if categories := [it for it in schema.layout.columns if it.kind == "category"]:
@@ -309,7 +317,7 @@ def _judge(course: Course, summaries: Array, shares: Array) -> Detector:
     # A judge that never sees the fringe finds a long stay there odd, unless that is a rare state.
     has_rare_state = _faulty(summaries[:, :n], TRIMMED, np.inf).mean() > 0.01
     s = replace(course.s, novelty=course.s.novelty and has_rare_state)
-    return detector.fit(s, base, data, is_alone=True)
+    return detector.fit(s, base, data, n_groups=len(summaries) // ROWS_PER_GROUP or 1)
 
 
 def _faulty(parts: Array, contamination: float, most_episodes: float) -> Array:
@@ -324,16 +332,8 @@ def _faulty(parts: Array, contamination: float, most_episodes: float) -> Array:
     return farthest > max(FAR, np.quantile(farthest, 1 - share))
 
 
-def _variation(cells: Array, levels: Array) -> Array:
-    """Return the cells' departures from their medians in the state that these categories give.
-
-    They are clipped, since a fault's must not become the noise.
-    """
-    known = as_tensor(cells)
-    states = np.unique(np.nan_to_num(levels, nan=-1), axis=0, return_inverse=True)[1]
-    departures = known - known.nanmedian(0).values
-    for state in np.flatnonzero(np.bincount(states) >= FEWEST_ROWS):
-        own = known[is_in := as_tensor(np.flatnonzero(states == state))]
-        departures[is_in] = own - own.nanmedian(0).values
+def _variation(cells: Array, is_clean: bool) -> Array:
+    """Return the cells' departures from their medians. A fault's must not become the noise."""
+    departures = (known := as_tensor(cells)) - known.nanmedian(0).values
     most = 3 * departures.abs().nanquantile(0.75, 0)
-    return departures.clamp(-most, most).nan_to_num(0).numpy()
+    return (departures if is_clean else departures.clamp(-most, most)).nan_to_num(0).numpy()
