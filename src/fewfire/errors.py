@@ -28,7 +28,9 @@ def extra(module: str, name: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError:
-        raise FewfireError(f"This needs {module}: pip install 'fewfire[{name}]'") from None
+        raise FewfireError(
+            f"This needs {module}: pip install {module}, or fewfire's extra {name!r}."
+        ) from None
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fewfire.data.clock import DAY
+from fewfire.data.timeline import DAY
 from fewfire.io.matrices import Array
 
 #: A day's slots that are tried, and each weekday's kind: all alike, the weekend apart, or each.
@@ -28,7 +28,9 @@ class Calendar:
     def size(self) -> int:
         return self.n_slots * (max(self.kinds) + 1)
 
-    def slots(self, local: Array) -> Array:
+    def slots(self, local: Array | None) -> Any:
+        if local is None:
+            return 0
         days, seconds = np.divmod(np.floor(local).astype(np.int64), DAY)
         return np.array(self.kinds)[(days + 3) % 7] * self.n_slots + seconds * self.n_slots // DAY
 
@@ -61,19 +63,14 @@ class Calendar:
             for n_slots in SLOTS:
                 tried = cls(n_slots, kinds, flat.follows)
                 is_filled = 3 * tried.size * (groups.max() + 1) <= len(values)
-                if (
-                    tried.size == 1
-                    or not is_filled
-                    or (n_slots > 1 and n_slots * step > 1.01 * DAY)
-                ):
+                is_too_fine = n_slots > 1 and n_slots * step > 1.01 * DAY
+                if tried.size == 1 or is_too_fine or not is_filled:
                     continue
                 own, usual = np.nansum(errors(tried), 0), np.nansum(plain, 0)
                 shares = np.minimum((own + 1e-9) / (usual + 1e-9), WORTHY)
                 daily |= (shares < WORTHY) & (not max(kinds))
-                if (
-                    n_slots > 1
-                ):  # Hours must matter on all days, for any period nearly divides a week.
-                    shares = np.where(daily, shares, WORTHY)
+                # Hours must matter on all days, for any period nearly divides a week.
+                shares = np.where(daily | (n_slots == 1), shares, WORTHY)
                 if shares.sum() < least - 0.01:
                     best, least = cls(n_slots, kinds, (shares < WORTHY) * 1.0), shares.sum()
         return best

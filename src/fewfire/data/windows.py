@@ -17,9 +17,10 @@ import torch
 from torch import Tensor
 
 from fewfire.data.baseline import Baseline, shifts
-from fewfire.data.clock import Clock, Timeline
+from fewfire.data.clock import Clock
 from fewfire.data.layout import Layout
 from fewfire.data.scaling import Scaling
+from fewfire.data.timeline import Timeline
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array, as_tensor
 from fewfire.log import listing
@@ -113,7 +114,7 @@ class Log:
         """Return the baseline's centres and spreads for these rows."""
         baseline, line = self.windows.baseline, self.line
         machines = baseline.places(line.names)[line.groups[rows]]
-        slots = 0 if line.local is None else baseline.calendar.slots(line.local[rows])
+        slots = baseline.calendar.slots(line.local_at(rows))
         states = shifts(self.windows.effects, self.matrix[rows, self.scaling.n_numbers :])
         return baseline.centres[machines, slots] + states, baseline.spreads[machines]
 
@@ -147,9 +148,9 @@ class Log:
         long, _ = _means(tame, ((counts // size).clamp(1, LONG) * size).minimum(counts))
         roughness, _ = _means((tame - _at(tame, last)).abs(), counts.clamp(max=size))
         parts = [level, values - level, level - long, (roughness / usual + CALMEST).log()]
-        # A window that is not yet full tells only of a gross level, and one of gaps tells nothing.
+        # A window that is not yet full tells only of what is gross, and one of gaps tells nothing.
         is_thin, is_young = presence < as_tensor(windows.presence) / 2, counts < size
-        unknown = is_young & (level.abs() < GROSS), False, is_young, is_young
+        unknown = [*(is_young & (it.abs() < GROSS) for it in parts[:2]), is_young, is_young]
         parts = [
             it.masked_fill(is_thin | mask, torch.nan)
             for it, mask in zip(parts, unknown, strict=True)

@@ -10,7 +10,7 @@ from fewfire import settings
 from fewfire.estimators.base import Estimator, parts
 from fewfire.io.matrices import Array
 from fewfire.model.incidents import columns_of, incidents
-from fewfire.training import inspector
+from fewfire.training import outliers
 
 
 @settings.documented
@@ -75,7 +75,7 @@ class AutoencoderDetector(settings.DetectorSettings, OutlierMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn what is normal from the rows of ``X``; ``y`` is ignored."""
-        return self._fit(lambda s, _: inspector.fit(s, X))
+        return self._fit(lambda s, _: outliers.fit(s, X))
 
     def score_samples(self, X: Any) -> Array:
         """Return each row's score: higher is more normal, and a typical row has about −1."""

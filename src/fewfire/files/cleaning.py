@@ -22,6 +22,7 @@ from fewfire.model.inspector import Inspector
 from fewfire.model.model import Model
 from fewfire.model.monitor import Monitor
 from fewfire.training import imputer, inspector
+from fewfire.training.outliers import fit as fit_detector
 from fewfire.training.resolve import draw_seed
 
 #: From a batch of rows to their scores, and to a function that says why those flagged are odd.
@@ -142,7 +143,7 @@ def _error_table(found: Imputer, counts: Array) -> list[str]:
 
 #: For each kind of model: what it is for, its training, and the columns that it adds.
 _KINDS: dict[type[Model], tuple[str, Callable[[Any, Any], Model], int | None]] = {
-    Detector: ("find outliers", inspector.fit, 4),
+    Detector: ("find outliers", fit_detector, 4),
     Imputer: ("fill gaps", imputer.fit, None),
 }
 

@@ -1,4 +1,4 @@
-"""Dictionaries of a Hugging Face language model's activations. Needs ``fewfire[lm]``."""
+"""Dictionaries of a Hugging Face language model's activations. Needs the extra ``lm``."""
 
 from fewfire.lm.activations import Activations
 from fewfire.lm.language import LanguageModel

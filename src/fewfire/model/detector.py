@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from fewfire.data.clock import Timeline
 from fewfire.data.layout import as_array
 from fewfire.data.scaling import Scaling
+from fewfire.data.timeline import Timeline
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array, Matrix, as_tensor
 from fewfire.model.model import Model

@@ -89,6 +89,7 @@ class Monitor(Detector):
             gaps = np.hstack([np.tile(hidden[own, :n], N_PARTS), hidden[own, n:]])
             guesses = self.judge.guesses(np.where(gaps, np.nan, seen))
             departures = guesses[:, :n] + guesses[:, n : 2 * n]
+            departures[hidden[own, :n].all(1)] = 0
             departures[:, drifting] = (seen[:, :n] - seen[:, 2 * n : 3 * n])[:, drifting]
             centres, spreads = log.usual(rows[own])
             scaled = as_tensor(

@@ -78,6 +78,7 @@ def _peaks(found: Findings, rows: Array) -> tuple[Array, Array]:
     """Thin a long line to its highest points, so that no alarm is lost. It breaks at a pause."""
     starts = np.arange(0, len(rows), stride := -(-len(rows) // MOST_POINTS))
     scores, rows = np.maximum.reduceat(found.scores[rows], starts), rows[starts]
+    scores = np.where(scores > 0, scores, np.nan)  # Nothing could be said of these rows.
     steps = np.diff(found.line.times[rows])
     breaks = np.flatnonzero(steps > 20 * found.line.usual_step * stride) + 1
     moments = found.line.moments(rows)

@@ -1,4 +1,4 @@
-"""Training a detector on whole rows, or for large pictures on their patches."""
+"""Training a detector of defects, on the patches of large pictures."""
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fewfire import settings
 from fewfire.data.pictures import as_one, patches_of, pictures_of, thinned
+from fewfire.data.schema import Schema
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array
 from fewfire.io.pictures.stacks import Album
 from fewfire.model.detector import Detector
 from fewfire.model.inspector import Inspector, roughness, score_of
 from fewfire.network.pooling import is_planar
-from fewfire.settings import DetectorSettings, unless_auto
-from fewfire.training import detector, monitor
-from fewfire.training.resolve import draw_seed, randomness
+from fewfire.settings import AutoencoderSettings, DetectorSettings, unless_auto
+from fewfire.training import detector
+from fewfire.training.resolve import MOST_SKEW, draw_seed, randomness
 from fewfire.training.voting import threshold
 
 #: Pictures with sides from this length on are judged by patches of the second.
@@ -37,10 +37,7 @@ def wants_patches(s: DetectorSettings, X: Any) -> bool:
     return len(shape) in (2, 3) and min(sides) >= LARGE
 
 
-def fit(s: DetectorSettings, X: Any) -> Detector:
-    settings.check(s)
-    if not wants_patches(s, X):
-        return monitor.fit(s, X)
+def fit(s: DetectorSettings, base: AutoencoderSettings, X: Any) -> Detector:
     pictures: Sequence[Array] = pictures_of(X)
     size, random = unless_auto(s.patch, SIZE), randomness(draw_seed(s.random_state))
     count = detector.MOST_ROWS // min(len(pictures), MOST_PICTURES) + 1
@@ -49,7 +46,8 @@ def fit(s: DetectorSettings, X: Any) -> Detector:
         patches_of(it, size, min(count, max(4 * it[..., 0].size // size**2, 8)), random)
         for it in thinned(pictures, MOST_PICTURES)
     ]
-    judge = monitor.fit(s, patches := as_one(parts))
+    patches = as_one(parts)
+    judge = detector.fit(s, base, Schema.infer(patches, base, most_skew=MOST_SKEW).rows(patches))
     model = Inspector(**{it.name: getattr(judge, it.name) for it in fields(judge)})
     model.pictures = {
         "shape": (*pictures[0].shape[:2], patches.shape[3]),

@@ -1,0 +1,61 @@
+"""Which detector suits the data: one of rows, of rows in time, of windows, or of patches."""
+
+from dataclasses import replace
+from typing import Any
+
+from fewfire.conflicts import check
+from fewfire.data.clock import INDEX, Clock
+from fewfire.data.layout import Layout, as_array, is_frame
+from fewfire.data.schema import Dataset, Schema, infer_layout
+from fewfire.errors import FewfireError
+from fewfire.log import aligned, say
+from fewfire.model.detector import Detector
+from fewfire.settings import DetectorSettings, chosen
+from fewfire.training import detector, inspector, monitor
+from fewfire.training.course import Course
+from fewfire.training.resolve import MOST_SKEW, template
+
+#: A sensor's tail is where its faults are, so it is warped only if it is this skewed.
+SENSOR_SKEW = 2.0
+
+
+def fit(s: DetectorSettings, X: Any) -> Detector:
+    check(base := template(s))
+    if inspector.wants_patches(s, X):
+        return inspector.fit(s, base, X)
+    if s.window and is_frame(X) and X.index.nlevels > 1:
+        raise FewfireError("Times and machines must be columns, not levels: call reset_index().")
+    base = chosen(base, scale="robust") if s.window else base
+    layout = infer_layout(X, base)
+    clock = Clock.infer(layout, X := layout.intake(X), s)
+    if s.window or s.time not in ("auto", None):
+        layout = _without(layout, clock, bool(s.window))
+    matrix = layout.matrix(X)
+    schema = Schema.measured(layout, matrix, base, SENSOR_SKEW if s.window else MOST_SKEW)
+    model: Detector
+    if s.window:
+        data = Dataset(schema, as_array(matrix))
+        model = monitor.fit(Course(s, base, data, clock, clock.read(layout, X)))
+    elif course := Course.if_serial(s, base, Dataset(schema, matrix), clock, X):
+        model = course.detector_of_rows()
+    else:
+        return detector.fit(s, base, Dataset(schema, matrix))
+    assert model.schema.series
+    say(*aligned(model.schema.series.facts(layout)))
+    return model
+
+
+def _without(layout: Layout, clock: Clock, has_window: bool) -> Layout:
+    """Return the layout that does not learn from the clock's columns."""
+    kinds = {place: "date" for place in clock.places if place != INDEX}
+    kinds |= {clock.group: "id"} if has_window and clock.group is not None else {}
+    if not kinds:
+        return layout
+    columns = [
+        replace(column, kind=kinds[place], levels=[], shares=[]) if place in kinds else column
+        for place, column in enumerate(layout.tabular.columns)
+    ]
+    layout = replace(layout.tabular, columns=columns)
+    if not layout.learnt:
+        raise FewfireError("The table has no column besides its times and machines.")
+    return layout
