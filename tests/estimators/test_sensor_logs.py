@@ -217,7 +217,7 @@ def test_a_machine_that_stops_switching_is_found(stuck, share):
     later.iloc[1000:1400, 0] = stuck + noise[:400]
     flags = model.predict(later) < 0
     assert flags[1080:1400].mean() > share
-    assert flags[:1000].mean() < 0.03
+    assert flags[:1000].sum() < model.window_
 
 
 def test_a_stuck_sensor_is_found_among_white_noise():

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 #: What `intake` returns: an array or tensor of 2 or more axes, CSR, shards or a `Table`.
 #: Each gives some of its rows for ``X[numbers]``.
 Data = Any
+#: `Layout.held` reads text so many rows at a time.
+HELD_ROWS = 100_000
 
 
 def is_frame(X: Any) -> TypeGuard[pd.DataFrame]:
@@ -196,6 +198,16 @@ class Layout:
             message = f"The shards are of {given}, but the model is of {own}."
             warnings.warn(message, FewfireWarning, stacklevel=1)
         return X if len(X.shape) == 2 else X.reshape(len(X), self.n_features)
+
+    def held(self, X: Data) -> Array:
+        """Return the matrix as an array, keeping no other copy of a table's numbers."""
+        if not (isinstance(X, Tabular) and X.forget_numbers()):
+            return found if type(found := self.matrix(X)) is np.ndarray else as_array(found)
+        table: Any = X
+        matrix = np.empty((len(table), len(self.learnt)))
+        for start in range(0, len(matrix), HELD_ROWS):
+            matrix[start : start + HELD_ROWS] = self.matrix(table[start : start + HELD_ROWS])
+        return matrix
 
     def by_row(self, X: Data) -> Data:
         """Return sequences of tokens as one row a token, and other data as it is."""

@@ -32,7 +32,7 @@ SPIKE = 6
 CALMEST = 0.003
 #: So many deviations from the baseline are odd even in a single row.
 GROSS = 4
-BLOCK_VALUES = 2**18
+BLOCK_VALUES = 2**16
 
 
 @dataclass

@@ -37,10 +37,13 @@ def outliers(job: Cleaning, heat_maps: PathLike | None, intervals: PathLike | No
         raise FewfireError(
             "--heat-maps is for pictures that are judged by patches: give --patch 8."
         )
-    # A window's rows may be anywhere in the file.
-    whole = (
-        model.findings(content.whole(model)[1]) if intervals or isinstance(model, Monitor) else None
-    )
+    whole = None
+    if isinstance(model, Monitor):  # A window's rows may be anywhere in the file.
+        log = model.log(content.whole(model)[1])
+        content.let_go()
+        whole = model.findings_in(log)
+    elif intervals:
+        whole = model.findings(content.whole(model)[1])
     if isinstance(model, Inspector):
         from fewfire.files.pictures import scorer
 

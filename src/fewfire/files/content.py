@@ -69,6 +69,9 @@ class Content:
         """Return all that is there, and its rows as the model needs them."""
         return self.rows, self.rows
 
+    def let_go(self) -> None:
+        """Give back the memory of what can be read again."""
+
     def rewrite(self, model: Model, out: PathLike, work: Work, draws: int | None = None) -> None:
         """Write the rows as ``work`` returns them; with ``draws``, that many times over."""
         batches = (rows for _ in range(draws or 1) for _, rows in self._batches(model, 0))

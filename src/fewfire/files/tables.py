@@ -75,6 +75,11 @@ class TableContent(Content):
         table = next(self._tables())
         return table, self._view(model, table)[0]
 
+    def let_go(self) -> None:
+        if self._sample and self._sample[0].dialect.separator and self.file.paths[0].is_file():
+            self._sample = None
+            pa.default_memory_pool().release_unused()
+
     def rewrite(self, model: Model, out: PathLike, work: Work, draws: int | None = None) -> None:
         def rewritten(table: Table, draw: int) -> Table:
             (view, places), columns = self._view(model, table), list(table.columns)

@@ -52,6 +52,9 @@ class Tabular:
     def shape(self) -> tuple[int, int]:
         raise NotImplementedError
 
+    def forget_numbers(self) -> bool:
+        raise NotImplementedError
+
 
 def is_sparse(matrix: Matrix) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(matrix)

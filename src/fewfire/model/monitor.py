@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from fewfire.data.layout import as_array
 from fewfire.data.windows import N_PARTS, Log, Series
 from fewfire.errors import FewfireError, FewfireWarning
 from fewfire.io.matrices import Array, as_tensor
@@ -56,10 +55,13 @@ class Monitor(Detector):
             message = f"The model has not seen {listing([it or '(blank)' for it in unknown], 8)}, "
             message += "and judges by what is usual for all machines together."
             warnings.warn(message, FewfireWarning, stacklevel=1)
-        return Log(windows, schema.scaling, as_array(schema.matrix(X)), line)
+        return Log(windows, schema.scaling, schema.layout.held(X), line)
 
     def findings(self, X: Any) -> Findings:
-        log, layout, n = self.log(X), self.schema.layout, self.schema.scaling.n_numbers
+        return self.findings_in(self.log(X))
+
+    def findings_in(self, log: Log) -> Findings:
+        layout, n = self.schema.layout, self.schema.scaling.n_numbers
         blame = np.empty((len(log), layout.n_features), np.float32)
         for rows, summaries in log.blocks():
             parts, levels = np.split(self.judge.blame(summaries), [N_PARTS * n], 1)

@@ -5,7 +5,7 @@ from typing import Any
 
 from fewfire.conflicts import check
 from fewfire.data.clock import INDEX, Clock
-from fewfire.data.layout import Layout, as_array, is_frame
+from fewfire.data.layout import Layout, is_frame
 from fewfire.data.schema import Dataset, Schema, infer_layout
 from fewfire.errors import FewfireError
 from fewfire.log import aligned, say
@@ -30,12 +30,11 @@ def fit(s: DetectorSettings, X: Any) -> Detector:
     clock = Clock.infer(layout, X := layout.intake(X), s)
     if s.window or s.time not in ("auto", None):
         layout = _without(layout, clock, bool(s.window))
-    matrix = layout.matrix(X)
+    matrix = layout.held(X) if s.window else layout.matrix(X)
     schema = Schema.measured(layout, matrix, base, SENSOR_SKEW if s.window else MOST_SKEW)
     model: Detector
     if s.window:
-        data = Dataset(schema, as_array(matrix))
-        model = monitor.fit(Course(s, base, data, clock, clock.read(layout, X)))
+        model = monitor.fit(Course(s, base, Dataset(schema, matrix), clock, clock.read(layout, X)))
     elif course := Course.if_serial(s, base, Dataset(schema, matrix), clock, X):
         model = course.detector_of_rows()
     else:

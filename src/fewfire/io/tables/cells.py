@@ -140,6 +140,10 @@ class Cells:
             self._readings[mark, gaps] = self._read(mark, gaps)
         return self._readings[mark, gaps]
 
+    def forget_numbers(self) -> None:
+        self._readings.clear()
+        vars(self).pop("plain", None)
+
     @cached_property
     def plain(self) -> Array | None:
         """The cells as floats, if they are empty or spell nothing else, and in Python's way."""

@@ -116,6 +116,13 @@ class Table(Tabular):
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             return list(pool.map(function, places))
 
+    def forget_numbers(self) -> bool:
+        """If the cells are text, give back the memory of what was read from them, and say so."""
+        for cells in self.columns if self.dialect.separator else ():
+            cells.forget_numbers()
+        pa.default_memory_pool().release_unused()
+        return bool(self.dialect.separator)
+
     def block(self, places: list[int]) -> Array | None:
         """Return columns as one array, if they are held as numbers in a way that makes it quick."""
         return None

@@ -16,7 +16,7 @@ from fewfire.io.tables.records import compression_of
 from fewfire.io.tables.table import Table
 
 #: This many cells are turned into text at a time.
-BATCH_CELLS = 2_000_000
+BATCH_CELLS = 500_000
 
 
 def write_delimited(path: Path, parts: Iterable[Table], is_tsv: bool = False) -> None:
