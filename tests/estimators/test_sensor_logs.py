@@ -127,9 +127,9 @@ def test_drift_is_named_and_raises_no_alarms_but_a_fault_does(window, novelty):
 
 def test_a_fault_in_the_training_log_is_found_and_not_taken_for_drift():
     log = pump()
-    log.loc[1100:1159, "vibration"] += 0.6
+    log.loc[1100:1259, "vibration"] += 0.6
     model = ff.AutoencoderDetector(window="auto", random_state=0).fit(log)
-    assert np.mean(model.predict(log)[1105:1160] < 0) > 0.9
+    assert np.mean(model.predict(log)[1105:1260] < 0) > 0.9
     assert model.drifting_ == []
 
 
@@ -174,6 +174,7 @@ def test_machines_in_one_file_are_kept_apart(tmp_path):
         lambda t: {"when": t.dt.strftime("%Y-%m-%d %H:%M:%S UTC")},
         lambda t: {"when": t.dt.tz_localize("Asia/Tokyo")},
         lambda t: {"day": t.dt.strftime("%d.%m.%Y"), "hour": t.dt.strftime("%H.%M.%S")},
+        lambda t: {"time": (t - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D")},
         lambda t: {"timestamp": t.astype("M8[ms]").astype("int64")},
     ],
 )

@@ -17,6 +17,8 @@ from fewfire.settings import DetectorSettings
 INDEX = -1
 #: The formats of times that are numbers: since 1970 in so many to a second, or of no known unit.
 EPOCHS, PLAIN = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}, "number"
+#: Or a spreadsheet's days, of which 1970 began with this one.
+SERIAL, SERIAL_1970 = "serial", 25_569
 _TIME_NAME = re.compile(
     r"(?i)(t|ts|(unix_?|date_?)?time(_?stamp)?|date|epoch|sec(ond)?s)(\W.*|_.?s)?"
 )
@@ -122,7 +124,9 @@ def _form(layout: Any, table: Any, place: int) -> str | None:
         return PLAIN
     if place == INDEX or not (cells.form == "number" or table.holds_numbers(place, layout.gaps)):
         return None if cells.form in ("list", "other") else form_of(cells, layout.gaps)
-    middle = np.nanmedian(_numbers(layout, table, place))
+    least, middle, most = np.nanquantile(_numbers(layout, table, place), [0, 0.5, 1])
+    if 36_526 <= least <= most < 55_000:  # From 2000 to 2050.
+        return SERIAL
     return next((name for name, unit in EPOCHS.items() if 5e8 < middle / unit < 4e9), PLAIN)
 
 
@@ -167,6 +171,9 @@ def _times(layout: Any, table: Any, clock: Clock, is_strict: bool) -> tuple[Arra
     for place, form in zip(clock.places, clock.forms, strict=True):
         if (cells := _cells(table, place)) is None or not cells.is_filled().any():
             return sums[0] + np.nan, None
+        if form == SERIAL:
+            times = ((_numbers(layout, table, place) - SERIAL_1970) * DAY).round()
+            return times, times
         if form == PLAIN or form in EPOCHS:
             times = _numbers(layout, table, place) / EPOCHS.get(form, 1)
             return times, None if form == PLAIN else times

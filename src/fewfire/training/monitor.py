@@ -67,7 +67,8 @@ def fit(course: Course) -> Monitor:
 
     judge = _judge(course, seen := summaries(log, 0, 1), shares, size)
     margin = MARGIN if drift.is_serial(stretch, has_times=True) else WHITE_MARGIN
-    limit = min(margin * course.later_limit(later), threshold(judge.scores(seen), s.contamination))
+    usual = threshold(judge.scores(_healthy(course, seen)), s.contamination)
+    limit = min(margin * course.later_limit(later), usual)
     schema = replace(schema, series=course.series(shares, log.windows))
     return Monitor(schema, judge.spec, judge.network, parts=[judge], threshold=limit)
 
@@ -147,9 +148,7 @@ def _judge(course: Course, summaries: Array, shares: Array, size: int) -> Detect
     Its noise is other windows' variation, which blurs each part and keeps the sensors' relations.
     """
     schema, random, n = course.data.schema, course.random, len(shares)
-    if not course.s.novelty:
-        is_faulty = _faulty(summaries[:, : N_PARTS * n], course.s.contamination, EPISODES)
-        summaries = summaries[~is_faulty]
+    summaries = _healthy(course, summaries)
     count = max(200, min(max(len(summaries), 1500), detector.MOST_VALUES // summaries.shape[1]))
     rows = summaries[np.resize(random.permutation(len(summaries)), count)]
     for part, blur in enumerate(BLUR):
@@ -167,7 +166,7 @@ def _judge(course: Course, summaries: Array, shares: Array, size: int) -> Detect
     base = replace(course.base, scale="robust")
     data = Dataset(Schema.measured(layout, rows, base), rows)
     # A judge that never sees the fringe finds a long stay there odd, unless that is a rare state.
-    has_rare_state = _faulty(summaries[:, :n], TRIMMED, np.inf).mean() > 0.01
+    has_rare_state = _faulty(summaries[:, :n], np.inf).mean() > 0.01
     s = replace(course.s, novelty=course.s.novelty and has_rare_state)
     return detector.fit(
         s,
@@ -179,7 +178,12 @@ def _judge(course: Course, summaries: Array, shares: Array, size: int) -> Detect
     )
 
 
-def _faulty(parts: Array, contamination: float, most_episodes: float) -> Array:
+def _healthy(course: Course, summaries: Array) -> Array:
+    parts = summaries[:, : N_PARTS * course.data.schema.scaling.n_numbers]
+    return summaries if course.s.novelty else summaries[~_faulty(parts, EPISODES)]
+
+
+def _faulty(parts: Array, most_episodes: float) -> Array:
     """Mark the windows that are far out in some part. Together they could pass for usual."""
     cells = as_tensor(parts)
     distances = (cells - cells.nanmedian(0).values).abs()
@@ -187,8 +191,7 @@ def _faulty(parts: Array, contamination: float, most_episodes: float) -> Array:
     gaps = (np.diff(np.flatnonzero(it > FAR)) for it in reaches.T)
     is_habit = np.array([(it > LONG * SHORTEST).sum() >= most_episodes for it in gaps])
     farthest = reaches.max(1, where=~is_habit, initial=0)
-    share = min(TRIMMED, LONG * contamination)  # A fault shows in the windows after it too.
-    return farthest > max(FAR, np.quantile(farthest, 1 - share))
+    return farthest > max(FAR, np.quantile(farthest, 1 - TRIMMED))
 
 
 def _variation(cells: Array, is_clean: bool) -> Array:
