@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,6 +87,18 @@ def test_before_a_window_is_full_only_what_is_gross_counts(model):
     log = pump(5, seed=1)
     assert model.predict(log).tolist() == [1] * 5
     assert model.predict(log.assign(vibration=3.0)).tolist() == [-1] * 5
+
+
+def test_scoring_leaves_no_block_for_the_garbage_collector(model):
+    log = pump(100)
+    model.explain(log)
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    model.explain(log)
+    gc.collect()
+    gc.set_debug(0)
+    left, gc.garbage[:] = list(gc.garbage), []
+    assert not any(type(it).__name__ == "Tensor" for it in left)
 
 
 def test_nothing_carries_over_a_pause(model):

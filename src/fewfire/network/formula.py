@@ -89,14 +89,8 @@ class Formula:
     def follow(self, x: Any, constants: dict[str, Any], apply: Callable[..., Any]) -> Any:
         """Return the outputs, given what stands for the inputs and how to take a step."""
         values = {"x": x, **constants}
-
-        def found(operand: Any) -> Any:
-            if isinstance(operand, list):
-                return list(map(found, operand))
-            return values[operand] if isinstance(operand, str) else operand
-
         for result, operation, *operands in self.steps:
-            values[result] = apply(operation, *found(operands))
+            values[result] = apply(operation, *_found(operands, values))
             for name in self._spent[result]:
                 del values[name]
         return {output: values[name] for output, name in self.outputs.items()}
@@ -105,6 +99,13 @@ class Formula:
         """Take the steps as part of the formula that is being recorded from ``x``."""
         assert isinstance(x, Symbol)
         return self.follow(x, self.constants, x.step)
+
+
+def _found(operand: Any, values: dict[str, Any]) -> Any:
+    """As a closure it would hold itself, and so each block's results until garbage is collected."""
+    if isinstance(operand, list):
+        return [_found(it, values) for it in operand]
+    return values[operand] if isinstance(operand, str) else operand
 
 
 def _names(operands: list[Any]) -> Iterator[str]:
