@@ -42,7 +42,7 @@ MOST_PICTURES, MOST_PIXELS = 500, 16_000_000
 LEVELS = (3 / 255, 58 / 255)
 #: For noisy pictures and for clean ones: how often a pixel is seen, the most steps, and the rate.
 #: More of any would learn a few pictures, and their noise, by heart.
-FROM_NOISY, FROM_CLEAN = (12, 600, 1.5e-4), (40, 1800, 6e-4)
+FROM_NOISY, FROM_CLEAN = (12, 600, 1.5e-4), (40, 1200, 6e-4)
 
 
 def fit(
