@@ -202,6 +202,12 @@ def test_times_are_read_however_they_are_spelt(spelt):
     assert worst.start <= log.time[150] <= worst.end < log.time[199]
 
 
+def test_the_format_of_days_is_shown_and_a_duration_is_no_time_of_day():
+    log = pump(100, freq="1D").assign(lasted=pd.to_timedelta(np.arange(100) % 7, "h"))
+    log["time"] = log.time.dt.strftime("%d/%m/%Y")
+    assert detector().fit(log).timing_["Time"] == "time (%d/%m/%Y)"
+
+
 def test_faulty_times_are_named():
     log = pump(200).astype({"time": str})
     log.loc[[5, 50], "time"] = [log.time[4], None]

@@ -64,6 +64,10 @@ class Clock:
             "the index" if it == INDEX else str(layout.labels[it]) or f"column {it}"
             for it in self.places
         ]
+        names = [
+            f"{it} ({form})" if "%" in form else it
+            for it, form in zip(names, self.forms, strict=True)
+        ]
         found = {"Time": " and ".join(names) or "the order of the rows"}
         return found | (
             {} if self.group is None else {"Machines": f"by {layout.labels[self.group]}"}
@@ -152,7 +156,8 @@ def _found(layout: Any, table: Any) -> tuple[list[int], list[str]]:
     }
     if heads:
         best = max(heads, key=lambda place: (np.diff(heads[place]) > 0).sum())
-        hours = [best] + hours * (not np.nansum(heads[best] % DAY))
+        is_days = not np.nansum(heads[best] % DAY)
+        hours = [best] + [place for place in hours if is_days and forms[place] != PLAIN]
     if hours:
         return hours, [forms[place] for place in hours]
     for place in layout.of_kind("number", "id"):
@@ -186,9 +191,8 @@ def _times(layout: Any, table: Any, clock: Clock, is_strict: bool) -> tuple[Arra
                 f"{str(cells[row : row + 1].objects()[0])[:80]!r}. Correct it, or give --time=none."
             )
         sums += found[:2]
-    if is_time_of_day(
-        clock.forms[0]
-    ):  # With no dates, a time far before the last is the next day's.
+    # With no dates, a time far before the last is the next day's.
+    if is_time_of_day(clock.forms[0]):
         known = ~np.isnan(sums[0])
         sums[:, known] = np.unwrap(sums[0, known], period=DAY)
         return sums[0], None
@@ -204,15 +208,12 @@ def _separating(layout: Any, table: Any, clock: Clock) -> int | None:
     distinct, counts = np.unique(times, return_counts=True)
     is_repeated = len(distinct) <= 0.75 * len(times)
     usual = np.median(np.diff(distinct)) if len(distinct) > 1 else np.inf
+    most = min(len(times) / 20, 4 * int(counts.max()) if is_repeated else 200)
     for place in layout.of_kind("category", *("id", "number", "ignored") * is_repeated):
         if place in clock.places or table.columns[place].form in ("list", "other"):
             continue
         values, groups = table.columns[place].distinct()
-        if (
-            not 1
-            < len(values)
-            <= min(len(times) / 20, 4 * int(counts.max()) if is_repeated else 200)
-        ):
+        if not 1 < len(values) <= most:
             continue
         line = Timeline(times, None, groups + 1, values)
         is_steady = np.mean(np.abs(line.steps / line.usual_step - 1) < 0.1) > 0.8
