@@ -6,7 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
-from unittest.mock import Mock, patch
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -68,11 +68,6 @@ def work(folder):
         resumable = ff.Autoencoder(max_iter=3, **SHARED).fit(X, checkpoint=folder / "again")
         assert results.setdefault("resumed", resumable.score(X)) == resumable.score(X)
         ranks.count(1)  # The leader has finished saving.
-    # On a GPU this step is three graphs, with an exchange of mean activations and of gradients.
-    noisy = ff.SparseAutoencoder(noise="masking", max_iter=3, **SHARED)
-    results["replayed"] = noisy.fit(X).transform(X)
-    with patch("fewfire.solvers.graphs.EAGER_CALLS", np.inf):
-        results["eager"] = noisy.fit(X).transform(X)
     np.savez(folder / f"rank{ranks.rank}.npz", **results)
     if not ranks.leads:
         os._exit(0)
@@ -118,7 +113,6 @@ def test_two_processes_train_as_one(run):
     alone = objective_and_gradient(X, Ranks())
     np.testing.assert_allclose(first["gradient"], alone, atol=1e-10, rtol=0)
     assert all(np.array_equal(first[name], second[name]) for name in first)
-    np.testing.assert_allclose(first["replayed"], first["eager"], atol=1e-4)
     assert first["stream"] > 0.6
     assert first["classifier"] > 0.9
     for name, tolerance in ("lbfgs", 0.005), ("soap", 0.005), ("topk", 0.05):

@@ -4,7 +4,7 @@ import atexit
 import os
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
@@ -39,23 +39,16 @@ class Ranks:
         """Return this process's part of ``count`` items; the leader's is never the smaller."""
         return range(-(-count * self.rank // self.size), -(-count * (self.rank + 1) // self.size))
 
-    def total(
-        self, tensors: list[Tensor], add_up: Callable[[Tensor], None] | None = None
-    ) -> list[Tensor]:
+    def total(self, tensors: list[Tensor]) -> list[Tensor]:
         """Return the sums over all processes of tensors of one type, in one exchange."""
         if self.size == 1:
             return tensors
         flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
-        (add_up or self.add_up)(flat)
-        parts = flat.split([tensor.numel() for tensor in tensors])
-        return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
-
-    def add_up(self, tensor: Tensor) -> None:
-        """Overwrite a tensor with its sum over all processes."""
-        carried = _carried(tensor)
+        carried = _carried(flat)
         with _reporting_loss():
             dist.all_reduce(carried)
-        tensor.copy_(carried)
+        parts = carried.to(flat.device).split([tensor.numel() for tensor in tensors])
+        return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
     def count(self, number: int) -> int:
         return number if self.size == 1 else int(self.total([torch.tensor(int(number))])[0])

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Generator, Tensor
+from torch import Generator
 
-from fewfire.machine.ranks import Ranks
 from fewfire.network.feeds import Examples
 
 # Libraries allocate their workspaces and compile their kernels in the first calls.
@@ -15,66 +14,41 @@ EAGER_CALLS = 2
 
 
 class Replayed:
-    """Calls ``step(rows)``, which must change state only in place and never wait for the GPU.
+    """Calls ``step(rows)``, which must change state only in place and never wait for the GPU."""
 
-    With several processes the step is a graph for each stretch between exchanges. These stay
-    outside, so that any back end will do, and the loss of a process is still noticed.
-    """
-
-    def __init__(self, generator: Generator, ranks: Ranks) -> None:
-        self.generator, self.ranks = generator, ranks
-        self._graphs: list[torch.cuda.CUDAGraph] = []
-        #: What is added up over the processes after each graph but the last.
-        self._exchanged: list[Tensor] = []
-        self._n_calls, self._is_capturing = 0, False
+    def __init__(self, generator: Generator) -> None:
+        self.generator = generator
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._n_calls = 0
 
     def __call__(self, step: Callable[[Examples], None], rows: Examples) -> None:
         self._n_calls += 1
         if self._n_calls <= EAGER_CALLS:
             step(rows)
             return
-        if not self._graphs:
+        if self._graph is None:
             self._rows = rows.map(torch.empty_like)
-            self._capture(step)
+            self._graph = self._capture(step)
         self._rows.inputs.copy_(rows.inputs)
         if rows.targets is not rows.inputs:
             self._rows.targets.copy_(rows.targets)
-        self._graphs[0].replay()
-        for tensor, graph in zip(self._exchanged, self._graphs[1:], strict=True):
-            self.ranks.add_up(tensor)
-            graph.replay()
+        self._graph.replay()
 
-    def total(self, tensors: list[Tensor]) -> list[Tensor]:
-        """The step must use this in place of `Ranks.total`."""
-        return self.ranks.total(tensors, self._interrupt if self._is_capturing else None)
-
-    def _interrupt(self, tensor: Tensor) -> None:
-        self._graphs[-1].capture_end()
-        self._exchanged.append(tensor)
-        self._begin()
-
-    def _begin(self) -> None:
-        """The thread that reads ahead may pin memory meanwhile."""
-        graph, pool = torch.cuda.CUDAGraph(), self._graphs[0].pool() if self._graphs else None
+    def _capture(self, step: Callable[[Examples], None]) -> torch.cuda.CUDAGraph:
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self.generator.device)
         graph.register_generator_state(self.generator)
-        graph.capture_begin(pool, capture_error_mode="thread_local")
-        self._graphs.append(graph)
-
-    def _capture(self, step: Callable[[Examples], None]) -> None:
-        stream = torch.cuda.Stream(self.generator.device)
         stream.wait_stream(torch.cuda.current_stream(self.generator.device))
         # torch.cuda.graph would also collect garbage and empty the cache, which takes longer
-        # than many fits.
+        # than many fits. The thread that reads ahead may pin memory meanwhile.
         with torch.cuda.stream(stream), _without_collection():
-            self._begin()
-            self._is_capturing = True
+            graph.capture_begin(capture_error_mode="thread_local")
             try:
                 step(self._rows)
             finally:
-                self._is_capturing = False
-                self._graphs[-1].capture_end()
+                graph.capture_end()
         # Beginning a capture resets the generator's offset on this stream, and a replay sets it.
         torch.cuda.current_stream(self.generator.device).wait_stream(stream)
+        return graph
 
 
 @contextmanager

@@ -102,7 +102,7 @@ class Minibatch(Solver):
         if isinstance(source, Rows) and n_rows:
             self._own_size = -(-size * len(source) // n_rows)
         self._kept_sample: Examples | None = None
-        self._size = self._full_size = self.ranks.count(self._own_size)
+        self._size = self.ranks.count(self._own_size)
         self._rate = torch.zeros((), dtype=torch.float32, device=like.device)
         self._values = like.new_zeros(len(objective.terms) + 1)
         rounded = self.round_if_faster(size)
@@ -115,7 +115,7 @@ class Minibatch(Solver):
             objective.memory(),
         )
         self._batches: Iterator[Examples] | None = None
-        self.is_replayed = like.is_cuda
+        self.is_replayed = like.is_cuda and self.ranks.size == 1
         self._replayed, self._counts = self._new_graph(), False
 
     @property
@@ -151,7 +151,7 @@ class Minibatch(Solver):
             self._rate.fill_(self._scheduled_rate())
             is_read = self._is_read(state.step + 1, state.position + n_steps + 1)
             self._counts = self.has_code and bool(is_read or self.counts_always or self._replayed)
-            if self._replayed and self._size == self._full_size:
+            if self._replayed:
                 self._replayed(self._step, rows)
             else:
                 self._step(rows)
@@ -221,11 +221,7 @@ class Minibatch(Solver):
         return float(self.spec.learning_rate * factor / 4**self.state.n_recoveries)
 
     def _new_graph(self) -> Replayed | None:
-        if not (self.is_replayed and self._own_size):
-            return None
-        replayed = Replayed(self.generator, self.ranks)
-        self.objective.total = replayed.total
-        return replayed
+        return Replayed(self.generator) if self.is_replayed else None
 
     def _step(self, rows: Examples) -> None:
         result = self._evaluate(rows, self._size, is_step=True)
