@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 import fewfire as ff
 
@@ -76,7 +76,7 @@ def test_the_gallery_draws_searches_and_sorts(written, browse):
     link = page.locator(".unit a").first
     number = link.inner_text()
     link.click()
-    page.wait_for_function("listed.length === 1")
+    expect(page.locator(".unit")).to_have_count(1)
     assert page.locator(".unit strong").all_inner_texts() == [f"Unit {number}"]
     assert page.locator("img[src=x]").count() == 0
 

@@ -10,7 +10,8 @@ def run() -> None:
     from fewfire.cli import main
 
     status = main()
-    gc.freeze()
+    if "triton" not in sys.modules:  # It would print all that is frozen as leaked.
+        gc.freeze()
     sys.exit(status)
 
 
