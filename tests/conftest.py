@@ -1,3 +1,4 @@
+import gc
 import os
 
 import matplotlib
@@ -16,6 +17,15 @@ matplotlib.use("agg")
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run every job, however small, on the GPU")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every collection would search all that torch and transformers have imported.
+    gc.set_threshold(50_000)
+
+
+def pytest_unconfigure():
+    gc.unfreeze()
 
 
 def pytest_configure(config):
