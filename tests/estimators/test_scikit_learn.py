@@ -21,7 +21,7 @@ ESTIMATORS = [
     ff.AutoencoderClassifier(QUICK, max_iter=2),
     ff.AutoencoderDetector(QUICK),
     ff.AutoencoderImputer(QUICK),
-    ff.Transcoder(8, 2, max_iter=2),
+    ff.Transcoder(8, 2, max_iter=2, random_state=0),  # Some checks do not seed it.
 ]
 
 
