@@ -35,6 +35,11 @@ class Timeline:
         return np.lexsort([self.times, self.groups])
 
     @cached_property
+    def positions(self) -> Array:
+        """Each row's place in that order."""
+        return np.argsort(self.order)
+
+    @cached_property
     def steps(self) -> Array:
         """In that order, the time since the row before; infinite for a machine's first."""
         steps = np.diff(self.times[self.order], prepend=-np.inf)

@@ -1,6 +1,7 @@
 """A detector for rows in time order: it judges each by the window that ends with it."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -67,10 +68,7 @@ class Monitor(Detector):
             parts, levels = np.split(self.judge.blame(summaries), [N_PARTS * n], 1)
             cells = np.hstack([parts.reshape(len(rows), N_PARTS, n).sum(1), levels])
             blame[rows] = np.nan_to_num(layout.by_column(cells))
-
-        def expected(rows: Array, places: Array) -> Array:
-            return self._expected(log, rows, places)
-
+        expected = partial(self._expected, log)
         return Findings(
             self, log.matrix, blame, lambda: log.line, lambda rows: suspects(blame[rows]), expected
         )
@@ -83,7 +81,7 @@ class Monitor(Detector):
             self.series.drifting,
         )
         hidden, result = self.cells_at(places), log.matrix[rows].astype(float)
-        positions = np.argsort(log.line.order)[rows]
+        positions = log.line.positions[rows]
         for block in np.unique(positions // 4096):
             own = np.flatnonzero(positions // 4096 == block)
             start, stop = int(positions[own].min()), int(positions[own].max()) + 1

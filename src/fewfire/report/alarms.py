@@ -13,7 +13,7 @@ from fewfire.io.matrices import Array
 from fewfire.model.detector import Detector, Findings
 from fewfire.model.incidents import Incident, in_words, incidents
 from fewfire.model.inspector import Inspector, spread
-from fewfire.network.pooling import is_planar
+from fewfire.plot.grids import as_tiles
 from fewfire.plot.timelines import ALARM, dated, scores_in_time
 from fewfire.report.addresses import address, chart
 
@@ -127,12 +127,9 @@ def _course(found: Findings, incident: Incident, cells: bool, ax: Axes) -> None:
 
 def _heat_map(model: Detector, X: Any, found: Findings | None, row: int) -> str:
     if found:
-        shape = model.schema.layout.shape
         picture, heat = (
-            np.atleast_3d(it[row].reshape(shape)) for it in (found.matrix, found.blame)
-        )
-        picture, heat = (
-            np.moveaxis(it, 0, 2) if is_planar(shape) else it for it in (picture, heat)
+            np.atleast_3d(as_tiles(it[row : row + 1], model.schema.layout.shape)[0])
+            for it in (found.matrix, found.blame)
         )
         excess = 3 * np.sqrt(heat.sum(2) / heat.sum(2).max())
     else:

@@ -70,9 +70,10 @@ class Course:
         if n_rows < FEWEST_ROWS or width > MOST_SENSORS or not data.schema.scaling.n_numbers:
             return None
         if not has_times:
-            is_plain = all(it.kind in ("number", "ignored") for it in layout.columns)
+            if any(it.kind not in ("number", "ignored") for it in layout.columns):
+                return None
             head = as_array(data.matrix[: max(200, MOST_VALUES // width // 10)]).astype(float)
-            if not (is_plain and drift.is_serial(head, has_times=False)):
+            if not drift.is_serial(head, has_times=False):
                 return None
         line = clock.read(layout, X, is_strict=s.time != "auto")
         if s.time == "auto" and not line.is_ordered:
