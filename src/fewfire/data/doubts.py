@@ -11,18 +11,16 @@ from fewfire.io.matrices import Array
 from fewfire.io.tables.table import Table
 from fewfire.log import listing
 
+SAMPLE_ROWS = 50_000
+
 
 def doubts(layout: Columns, table: Table) -> Iterator[str]:
     markers, notes = defaultdict(list), []
     for place in layout.of_kind("number")[:500]:
-        values = layout.numbers(table, place)[
-            :: len(table) // 50_000 + 1
-        ]  # A sample shows as much.
+        values = layout.numbers(table, place)[:: len(table) // SAMPLE_ROWS + 1]
         distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-        name, whole = (
-            str(layout.columns[place].name),
-            bool(len(distinct)) and (distinct % 1 == 0).all(),
-        )
+        name = str(layout.columns[place].name)
+        whole = bool(len(distinct)) and (distinct % 1 == 0).all()
         if (marker := _suspected_marker(distinct.astype(float), counts)) is not None:
             markers[marker].append(name)
         elif whole and 1 < len(distinct) <= 10 and place == 0:

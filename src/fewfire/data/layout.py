@@ -190,10 +190,8 @@ class Layout:
         if isinstance(X, Tabular):
             return self.tabular.matrix(X)
         self.require_width(X := self.by_row(X))
-        own, given = (
-            self.origin.get("hook_name"),
-            isinstance(X, OnDisk) and X.origin.get("hook_name"),
-        )
+        own = self.origin.get("hook_name")
+        given = isinstance(X, OnDisk) and X.origin.get("hook_name")
         if own and given and own != given:
             message = f"The shards are of {given}, but the model is of {own}."
             warnings.warn(message, FewfireWarning, stacklevel=1)

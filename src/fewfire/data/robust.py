@@ -60,17 +60,17 @@ def shape_of(sample: Array, most_skew: float) -> Shape:
         ordered = warped(ordered, pivot, knee)
     low, high = bulk(ordered)
     step = _typical_step(ordered)
-    ends = low, high
     for _ in range(1 if most_skew < np.inf else N_WIDENINGS):
-        (low, high), span = ends, ends[1] - ends[0]
+        span = high - low
         # The longer the tails already are, the farther they may go on.
         reach = FENCE * np.maximum(span, step) * np.clip(span / (8 * step + 1e-300), 1, 5)
         is_tame = (ordered >= low - reach) & (ordered <= high + reach)
         low, high = (it.reduce(ordered, where=is_tame, initial=np.nan) for it in (np.fmin, np.fmax))
-        ends = low, high
     tame = np.where(is_tame, ordered, np.nan)
     n_varied = (np.abs(ordered - _quantile(ordered, 0.5)) > 0).sum(0)
-    return Shape(pivot, knee, *moments(tame)[:2], *ends, step, n_varied, low - reach, high + reach)
+    return Shape(
+        pivot, knee, *moments(tame)[:2], low, high, step, n_varied, low - reach, high + reach
+    )
 
 
 def _warp(ordered: Array, most_skew: float) -> tuple[Array, Array]:
@@ -88,9 +88,8 @@ def _warp(ordered: Array, most_skew: float) -> tuple[Array, Array]:
     step = 3 * _typical_step(ordered)
     is_heavy = (kurtosis > HEAVY) & (moments(warped(core, median, step))[3] < 0.7 * kurtosis)
     is_judged = (~np.isnan(ordered)).sum(0) >= 30
-    return np.where(is_skewed, edge, median), np.select(
-        [is_skewed, is_heavy], [bend, step]
-    ) * is_judged
+    knee = np.select([is_skewed, is_heavy], [bend, step]) * is_judged
+    return np.where(is_skewed, edge, median), knee
 
 
 def bulk(ordered: Array) -> tuple[Array, Array]:

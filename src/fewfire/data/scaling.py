@@ -114,10 +114,8 @@ class Scaling:
             as_tensor(self.floor).to(like) if is_output and np.isfinite(self.floor).any() else None
         )
         if is_warped:
-            ends, reach = (
-                np.stack([self.low - 1, self.high + 1])[:, : self.n_numbers],
-                [[-np.inf], [np.inf]],
-            )
+            ends = np.stack([self.low - 1, self.high + 1])[:, : self.n_numbers]
+            reach = [[-np.inf], [np.inf]]
             low, high = as_tensor(np.where(self.knee > 0, ends, reach)).to(like)
 
         def decode(rows: Tensor) -> Tensor:

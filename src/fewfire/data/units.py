@@ -172,10 +172,8 @@ def _within(m: Moments, sample: Array, low: Array | float, high: Array | float) 
         return m
     kept = np.where((sample >= low) & (sample <= high), sample, np.nan)
     mean, deviation = robust.moments(kept)[:2]
-    mean, squares = (
-        np.where(is_wild, mean, m.mean),
-        np.where(is_wild, m.count * deviation**2, m.squares),
-    )
+    mean = np.where(is_wild, mean, m.mean)
+    squares = np.where(is_wild, m.count * deviation**2, m.squares)
     least = np.where(m.low < low, np.fmin(np.fmin.reduce(kept), mean), m.low)
     most = np.where(m.high > high, np.fmax(np.fmax.reduce(kept), mean), m.high)
     return replace(m, mean=mean, squares=squares, low=least, high=most)
@@ -191,10 +189,8 @@ def _by_row(m: Moments, sample: Array) -> Moments:
 
 def _by_column(m: Moments, sample: Array, most_skew: float) -> tuple[Array, Array, Moments, Array]:
     """Return each column's pivot and knee, its tame cells' moments after them, and its spread."""
-    tame, spread = (
-        replace(m, **{name: part.copy() for name, part in vars(m).items()}),
-        plain_units("standard", m)[1],
-    )
+    tame = replace(m, **{name: part.copy() for name, part in vars(m).items()})
+    spread = plain_units("standard", m)[1]
     pivot, knee = np.zeros((2, len(spread)))
     reach = min(PLAIN_REACH, 1 + most_skew * 2, 0.8 * math.sqrt(len(sample)))
     farthest = np.maximum(m.high - m.mean, m.mean - m.low)

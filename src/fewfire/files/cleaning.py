@@ -121,10 +121,8 @@ def _culprits(found: Findings, rows: Array) -> list[list[str]]:
 
 def impute(job: Cleaning, draws: int | None, seed: Any) -> None:
     (found, content), out = _prepared(Imputer, job), job.out
-    counts, random = (
-        np.zeros(found.schema.layout.n_features),
-        np.random.default_rng(draw_seed(seed)),
-    )
+    counts = np.zeros(found.schema.layout.n_features)
+    random = np.random.default_rng(draw_seed(seed))
 
     def filled(rows: Any) -> Any:
         counts[:] += found.gaps(rows).sum(0) / (draws or 1)

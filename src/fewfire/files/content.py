@@ -81,8 +81,8 @@ class Content:
         self, model: Model, out: PathLike, work: Work, width: int = 0, keeps_learnt: bool = True
     ) -> None:
         """Write the named columns that ``work`` returns, beside what the rows are known by."""
-        from fewfire.io.tables.cells import cells_of
         from fewfire.io.tables.table import Dialect, Table
+        from fewfire.io.tables.untyped import cells_of
 
         has_stacks = any(page > 1 for _, page in self.pages)
 
@@ -117,10 +117,8 @@ def _read_pictures(
             convert = partial(levels.in_units, units=levels.of_type(album[0]))
             return replace(album, convert=convert), album.pages
     if model and (shape := model.schema.layout.image_shape or images.picture_shape(model)):
-        (stack, pages), trained = (
-            stacks.read_stack(found, tuple(shape)),
-            levels.of_training(model.schema.scaling),
-        )
+        stack, pages = stacks.read_stack(found, tuple(shape))
+        trained = levels.of_training(model.schema.scaling)
         own = [levels.as_trained(picture, trained) for picture in stack]
         if set(own) != {trained}:
             stack = np.stack([it.mapped(row, trained) for it, row in zip(own, stack, strict=True)])

@@ -124,18 +124,16 @@ def _labelled(content: Content, source: str, options: ReadOptions, flags: Flags)
     """Return the rows that have labels, those labels, and any other rows."""
     from fewfire.data.columns import as_table, positions
     from fewfire.io.labels import read_labels, split_labels
-    from fewfire.io.tables.cells import cells_of
     from fewfire.io.tables.numbers import GAPS
     from fewfire.io.tables.table import Dialect, Table
+    from fewfire.io.tables.untyped import cells_of
 
     rows, numbers, n_rows = content.sample()
     if content.pages and (source in ("folder", "folders") or Path(source).is_dir()):
         table, place = Table.of([cells_of(_folders(content.pages))], None, Dialect()), 0
     elif Path(source).is_file() and not (isinstance(rows, Tabular) and source in rows.labels):
-        table, place = (
-            read_labels(Path(source), n_rows, options.encoding, content.is_whole)[numbers],
-            0,
-        )
+        table = read_labels(Path(source), n_rows, options.encoding, content.is_whole)[numbers]
+        place = 0
     elif isinstance(rows, Tabular):
         table = as_table(rows)
         (place,) = positions(table, [source], "--labels")

@@ -82,10 +82,8 @@ def _in_user_units(
     offset, spread = as_tensor(scaling.offset), as_tensor(scaling.spread)
     if isinstance(model, Transcoder):
         return _transcoding(model, offset, spread)
-    encoder, decoder = (
-        encoder.after(decoder.bias.double(), 1 / spread),
-        decoder.before(offset, spread),
-    )
+    encoder = encoder.after(decoder.bias.double(), 1 / spread)
+    decoder = decoder.before(offset, spread)
     return encoder.fields(), {"W_dec": decoder.weight, "b_dec": decoder.bias}
 
 
@@ -93,11 +91,9 @@ def _transcoding(
     model: Transcoder, offset: Tensor, spread: Tensor
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Such an encoder does not subtract ``b_dec``."""
-    (encoder, decoder), skip, scaling = (
-        model.network.layers,
-        model.network.bypass,
-        model.scaling_of_targets,
-    )
+    encoder, decoder = model.network.layers
+    skip = model.network.bypass
+    scaling = model.scaling_of_targets
     if scaling.width != len(offset):
         raise FewfireError("sparsify holds only transcoders with as many outputs as inputs.")
     inputs, outputs = (-offset / spread, 1 / spread), as_tensor(scaling.spread)

@@ -40,13 +40,8 @@ class Graph:
 
     def constant(self, value: Any) -> str:
         """A list is of places or counts; all else is of floats."""
-        array = np.asarray(
-            value,
-            np.int64
-            if isinstance(value, list)
-            or (isinstance(value, np.ndarray) and value.dtype.kind == "i")
-            else np.float32,
-        )
+        is_whole = isinstance(value, np.ndarray) and value.dtype.kind == "i"
+        array = np.asarray(value, np.int64 if is_whole or isinstance(value, list) else np.float32)
         self.constants.append(numpy_helper.from_array(array, f"constant{len(self.constants)}"))
         return str(self.constants[-1].name)
 

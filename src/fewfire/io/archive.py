@@ -51,6 +51,7 @@ def _unpacked(node: Any, tensors: Mapping[str, Any]) -> Any:
 
 
 def _checksum(text: str, tensors: Mapping[str, Any]) -> str:
+    """Types are named as torch names them; saved files depend on it."""
     total = zlib.crc32(text.encode())
     for name, tensor in sorted(tensors.items()):
         total = zlib.crc32(f"{name}torch.{tensor.dtype}{list(tensor.shape)}".encode(), total)

@@ -14,12 +14,12 @@ import pyarrow as pa
 from fewfire.errors import FewfireError
 from fewfire.io.formats import TEXT_SUFFIXES, explained, suffix_of
 from fewfire.io.reading import open_content
-from fewfire.io.tables.cells import Text, cells_of
 from fewfire.io.tables.frames import values_of
 from fewfire.io.tables.numbers import is_number
 from fewfire.io.tables.records import decoded
 from fewfire.io.tables.source import TableFile
 from fewfire.io.tables.table import Dialect, Table
+from fewfire.io.tables.untyped import Text, cells_of
 from fewfire.io.tables.workbook import read_workbook
 from fewfire.settings import ReadOptions
 
@@ -30,36 +30,9 @@ def read_labels(path: Path, n_rows: int, encoding: str | None, is_whole: bool = 
     Unless the data ``is_whole``, rows were left out of it, and a blank label may be one of theirs.
     """
     if suffix_of(path) in TEXT_SUFFIXES:
-        dialect = Dialect(",", types_gaps=True)
-        with explained(path, csv.Error):
-            lines = b"".join(decoded(path, dialect, encoding, [])).decode().splitlines()
-            records = [next(csv.reader([line]), []) or [""] for line in lines]
-        if len(records) == 1:  # All on one line.
-            records = [
-                [cell] for cell in (records[0] if len(records[0]) > 1 else records[0][0].split())
-            ]
-        several = [
-            len(record) > 1 or "\t" in record[0].strip() or ";" in record[0] for record in records
-        ]
-        cells = [",".join(record).strip() for record in records]
-        # pandas writes a blank label as "", where an editor leaves a line with nothing.
-        n_meant = len(cells) - len(list(takewhile(lambda line: not line.strip(), lines[::-1])))
-        if several and all(several) and 2 * len(set(cells)) > len(cells):
-            raise FewfireError(
-                f"{path} must hold one column of labels, but has lines like {cells[-1][:40]!r}."
-            )
-        return Table.of(
-            [
-                Text(
-                    pa.array(
-                        _matched(cells, n_rows, path, n_meant if is_whole else len(cells)),
-                        pa.string(),
-                    )
-                )
-            ],
-            None,
-            dialect,
-        )
+        cells, n_meant = _lines_of(path, dialect := Dialect(",", types_gaps=True), encoding)
+        labels = _matched(cells, n_rows, path, n_meant if is_whole else len(cells))
+        return Table.of([Text(pa.array(labels, pa.string()))], None, dialect)
     if suffix_of(path) == ".xlsx":
         with explained(path):
             table = read_workbook(path, ReadOptions(header=False, skip_lines=0), [], [])
@@ -73,11 +46,27 @@ def read_labels(path: Path, n_rows: int, encoding: str | None, is_whole: bool = 
         content.whole().without_index() if isinstance(content, TableFile) else _as_column(content)
     )
     if table.shape != (n_rows, 1):
-        raise FewfireError(
-            f"{path} has {table.shape[0]:,} × {table.shape[1]} labels, but the data has {n_rows:,} "
-            "rows."
-        )
+        shape = f"{table.shape[0]:,} × {table.shape[1]}"
+        raise FewfireError(f"{path} has {shape} labels, but the data has {n_rows:,} rows.")
     return table
+
+
+def _lines_of(path: Path, dialect: Dialect, encoding: str | None) -> tuple[list[str], int]:
+    """Return a text file's cells, and how many come before the empty lines at its end."""
+    with explained(path, csv.Error):
+        lines = b"".join(decoded(path, dialect, encoding, [])).decode().splitlines()
+        records = [next(csv.reader([line]), []) or [""] for line in lines]
+    if len(records) == 1:  # All on one line.
+        (record,) = records
+        records = [[cell] for cell in (record if len(record) > 1 else record[0].split())]
+    several = [len(it) > 1 or "\t" in it[0].strip() or ";" in it[0] for it in records]
+    cells = [",".join(record).strip() for record in records]
+    if several and all(several) and 2 * len(set(cells)) > len(cells):
+        raise FewfireError(
+            f"{path} must hold one column of labels, but has lines like {cells[-1][:40]!r}."
+        )
+    # pandas writes a blank label as "", where an editor leaves a line with nothing.
+    return cells, len(cells) - len(list(takewhile(lambda line: not line.strip(), lines[::-1])))
 
 
 def _as_column(content: Any) -> Table:
@@ -100,10 +89,8 @@ def _matched(
     n_used = max(
         (place for place, cell in enumerate(cells, 1) if cell not in ("", None)), default=0
     )
-    first, rest = (
-        cells[0] if cells else "",
-        Counter(cell for cell in cells[1:] if cell not in ("", None)),
-    )
+    first = cells[0] if cells else ""
+    rest = Counter(cell for cell in cells[1:] if cell not in ("", None))
     is_word = first not in ("", None) and not is_number(first) and first not in rest
     if is_word and n_used <= n_rows == len(cells) and not all(map(is_number, rest)):
         if min(rest.values(), default=0) > 2:

@@ -25,11 +25,9 @@ def migrated(tree: Any) -> Model:
     if "cell_weights_" in old:
         weights = old["cell_weights_"].numpy()
         return replace(model, formula=_weighted_errors(model.schema.scaling, model.parts, weights))
-    return (
-        replace(model, formula=_restoring(model, old["frequencies_"]))
-        if "frequencies_" in old
-        else model
-    )
+    if "frequencies_" in old:
+        return replace(model, formula=_restoring(model, old["frequencies_"]))
+    return model
 
 
 def _plain(node: Any) -> Any:

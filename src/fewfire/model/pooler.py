@@ -55,10 +55,8 @@ class Pooler(Model):
         codes = np.empty((len(pictures), self.n_units), np.float32)
         for batch in _batches(pictures):
             require_room(batch.shape[1:], layer.size)
-            rows, shape = (
-                centred(with_bands(batch, layer.n_bands)),
-                (*batch.shape[1:3], layer.n_bands),
-            )
+            rows = centred(with_bands(batch, layer.n_bands))
+            shape = (*batch.shape[1:3], layer.n_bands)
             with hardware.computing_on(network.device):
                 codes[done : done + len(rows)] = layer.features(rows.to(network.like), shape).cpu()
             done += len(rows)

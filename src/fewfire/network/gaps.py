@@ -176,10 +176,8 @@ class Groups:
         both = torch.cat([2 * self.centres.T, -self.centres.T.square()])
         near = torch.cat([rows * weights, weights], -1).matmul(both).topk(count)[1].reshape([-1])
         rows, gaps = (torch.cat([it] * count, -1).reshape([-1, width]) for it in (rows, gaps))
-        centres, diagonals = (
-            self.centres.index_select(0, near),
-            self.diagonals.index_select(0, near),
-        )
+        centres = self.centres.index_select(0, near)
+        diagonals = self.diagonals.index_select(0, near)
         matrices = self.precisions.index_select(0, near).reshape([-1, width, width])
 
         def precision(centred: Tensor) -> Tensor:

@@ -118,9 +118,8 @@ def start_linear(objective: Objective, sample: Examples, generator: Generator) -
         layer.shift_centre(objective.total([signal.sum(0)])[0] / n_rows - layer.centre)
         inputs = signal - layer.centre
         squares, products = objective.total([product(inputs.T, it) for it in (inputs, targets)])
-        ridged = squares + (0.3 * squares.diagonal().mean() + 1e-12) * torch.eye(len(squares)).to(
-            squares
-        )
+        ridge = 0.3 * squares.diagonal().mean() + 1e-12
+        ridged = squares + ridge * torch.eye(len(squares)).to(squares)
         best = torch.cholesky_solve(products, torch.linalg.cholesky(ridged))
         if layer is network.layers[-1]:
             layer.matrix.copy_(best)

@@ -129,8 +129,7 @@ class Mixture:
 
     mean: Tensor
     axes: Tensor | None
-    #: Axes × (groups · axes): each group's whitening, side by side; and what it makes of its
-    #: centre.
+    #: Axes × (groups · axes): each group's whitening, side by side; and its whitened centre.
     whitening: Tensor
     shifts: Tensor
     #: For each group, the inverse variance outside the axes, and how thinly its rows lie.

@@ -81,10 +81,8 @@ class Nested(Term):
         def backward(errors: Tensor) -> tuple[Tensor, Signal]:
             by_atoms, by_code = torch.zeros_like(atoms), torch.zeros_like(code)
             for shell, error in zip(shells, errors, strict=True):
-                by_atoms[shell], by_code[:, shell] = (
-                    code[:, shell].T @ error,
-                    error @ atoms[shell].T,
-                )
+                by_atoms[shell] = code[:, shell].T @ error
+                by_code[:, shell] = error @ atoms[shell].T
             return by_atoms, by_code
 
         return torch.stack([code[:, shell] @ atoms[shell] for shell in shells]), backward

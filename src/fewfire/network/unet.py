@@ -103,8 +103,6 @@ class Recorrupting(Feed):
 
     def __call__(self, rows: Examples, generator: Generator | None) -> Examples:
         noise, share = _noise_for(rows.inputs, generator), self.share
-        noisier, deviation = (
-            rows.inputs.nan_to_num(0).add_(noise, alpha=share),
-            math.hypot(1, share),
-        )
+        noisier = rows.inputs.nan_to_num(0).add_(noise, alpha=share)
+        deviation = math.hypot(1, share)
         return Examples(detail(noisier.div_(deviation)), noise.mul_(deviation / share))

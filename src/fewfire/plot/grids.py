@@ -35,10 +35,8 @@ def filters(
     Mid-grey is zero, and each picture has its own contrast.
     """
     if isinstance(model, Fitted):
-        rows, shape = (
-            input_filters(model.as_model(), depth),
-            shape or _patch_shape(model.as_model()),
-        )
+        rows = input_filters(model.as_model(), depth)
+        shape = shape or _patch_shape(model.as_model())
     else:
         rows = np.asarray(model)
     tiles = contrasted(as_tiles(rows[:n], shape or _shape_of(rows)))

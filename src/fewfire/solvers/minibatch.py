@@ -275,10 +275,8 @@ class Minibatch(Solver):
         else:
             self._recover()
             sound = self._evaluate_sample().values
-            values, self.readings = (
-                (n_steps * sound).tolist(),
-                [it._replace(values=sound) for it in self.readings],
-            )
+            values = (n_steps * sound).tolist()
+            self.readings = [it._replace(values=sound) for it in self.readings]
             torch.mul(sound, state.tally.n_steps, out=state.tally.values)
             state.tally.firings.nan_to_num_(0)
         self._tend(is_sound)

@@ -55,11 +55,9 @@ class Course:
         cls, s: DetectorSettings, base: AutoencoderSettings, data: Dataset, clock: Clock, X: Any
     ) -> Self | None:
         """Return the rows in time, if they are in order and the order matters."""
-        (n_rows, width), layout, has_times = (
-            data.matrix.shape,
-            data.schema.layout,
-            bool(clock.places),
-        )
+        n_rows, width = data.matrix.shape
+        layout = data.schema.layout
+        has_times = bool(clock.places)
         if (
             s.time is None
             or layout.image_shape

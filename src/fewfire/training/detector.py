@@ -70,10 +70,8 @@ def fit(
         lone = [GROUPS[0] // 4, GROUPS[1] // 4]
     # The work is in many small products, which a GPU would not speed up.
     with hardware.computing_on(hardware.CPU):
-        like, generator = (
-            torch.empty(0, dtype=torch.float32, device="cpu"),
-            Generator().manual_seed(seed),
-        )
+        like = torch.empty(0, dtype=torch.float32, device="cpu")
+        generator = Generator().manual_seed(seed)
         rows = schema.scaling.encoder(like)(as_tensor(data.matrix[:]).cpu())
         panel = Panel.fit(s, base, data, rows, lone, generator)
         votes = torch.cat(
@@ -149,8 +147,7 @@ class Panel:
             len(rows) >= 50 * scaling.n_numbers,
         )
         angles = filler(view(rows)) @ compasses
-        # Rows that are nearly the same would all be kept from one member, to which they would be
-        # news.
+        # Near copies would all be kept from one member, to which they would be news.
         _, kinds, counts = (
             (angles / 1.5).floor().unique(dim=0, return_inverse=True, return_counts=True)
         )
@@ -192,10 +189,8 @@ class Panel:
     def votes(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the logarithms of the judges' verdicts, each cell's error, and the filled rows."""
         seen = self.filler(self.view(rows))
-        angles, n_columns = (
-            seen.matmul(self.compass),
-            self.scaling.n_numbers + len(self.scaling.category_sizes),
-        )
+        angles = seen.matmul(self.compass)
+        n_columns = self.scaling.n_numbers + len(self.scaling.category_sizes)
         logs, cells = split(self._verdicts(seen, angles, 3 + n_columns), [3, n_columns])
         is_known = self.scaling.cell_errors(known_cells(rows)) > 0.0
         cells, guess = torch.where(is_known, cells + 1e-6, 0.0), self.view.undone(seen)
@@ -291,10 +286,8 @@ def _cell_judge(
 
     is_known = scaling.cell_errors(known.clone()) > 0
     own = errors(rows, groups) * is_known
-    usual, is_number = (
-        own.sum(0) / is_known.sum(0).clamp(min=1),
-        torch.arange(own.shape[1]) < scaling.n_numbers,
-    )
+    usual = own.sum(0) / is_known.sum(0).clamp(min=1)
+    is_number = torch.arange(own.shape[1]) < scaling.n_numbers
     if sizes:  # The few rows of a rare level make one group, however their numbers differ.
         counts = torch.bincount(groups)[:, None]
         local = centres_of(own, groups) * counts / (counts - 2).clamp(min=1)
@@ -307,10 +300,8 @@ def _cell_judge(
 
 
 def _describes_network(base: AutoencoderSettings) -> bool:
-    usual, for_data = (
-        parameters(AutoencoderSettings()),
-        {"scale", *(it.name for it in fields(TableSettings))},
-    )
+    usual = parameters(AutoencoderSettings())
+    for_data = {"scale", *(it.name for it in fields(TableSettings))}
     return any(
         str(value) != str(usual[name])
         for name, value in parameters(base).items()

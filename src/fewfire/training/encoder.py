@@ -105,10 +105,8 @@ def fit_encoder(
     if not (learns and s.fine_tune):
         return stack
     tuning = AutoencoderSettings(solver="soap", max_iter=s.max_iter, learning_rate=FINE_TUNING_RATE)
-    spec, place = (
-        planned(stack.spec, tuning, rows, "Fine-tuning"),
-        checkpoint and checkpoint.part("whole"),
-    )
+    spec = planned(stack.spec, tuning, rows, "Fine-tuning")
+    place = checkpoint and checkpoint.part("whole")
     spec = replace(spec, max_iter=unless_auto(s.max_iter, min(spec.max_iter, MOST_EPOCHS)))
     return train(replace(spec, callback=callback), rows, start=stack, checkpoint=place, keep=keep)
 

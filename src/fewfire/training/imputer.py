@@ -66,10 +66,8 @@ def fit(s: ImputerSettings, X: Any, keep: Keep = id) -> Model:
     spec = replace(_spec(base, Prepared(schema, given)), settings=s)
 
     with hardware.computing_on(hardware.CPU):
-        generator, like = (
-            Generator().manual_seed(spec.seed),
-            given.new_empty(0, dtype=torch.float32),
-        )
+        generator = Generator().manual_seed(spec.seed)
+        like = given.new_empty(0, dtype=torch.float32)
         given = given[torch.randperm(len(given), generator=generator, device=like.device)]
         rows = scaling.tamer(like)(scaling.encoder(like)(given))
         turns = _turns(rows, scaling, generator)

@@ -40,10 +40,8 @@ RUN, MOST_RUNS, FEWEST_RUNS = 120, 100, 12
 def fit(course: Course) -> Monitor:
     s, line, schema, matrix = course.s, course.line, course.data.schema, course.data.matrix
     _require_log(course)
-    rows, n = (
-        line.order[positions := course.between(0, 1, course.most // 2)],
-        schema.scaling.n_numbers,
-    )
+    rows = line.order[positions := course.between(0, 1, course.most // 2)]
+    n = schema.scaling.n_numbers
     effects = effects_of(
         values := course.numbers(positions), matrix[rows, n:], schema.scaling.category_sizes
     )

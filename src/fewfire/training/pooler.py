@@ -61,10 +61,8 @@ def fit(s: PatchSettings, X: Any, checkpoint: PathLike | None = None, keep: Keep
         weight = matrix @ weight / spread
         geometry = {"size": s.size, "pools": s.pools, "shape": shape}
         layer = Pooling.of(weight - weight.mean(0), bias - mean @ weight, activation, **geometry)
-        network, schema = (
-            Network([layer], 1),
-            Schema(Layout(patches.shape[1:]), Scaling.identity(mean.double().numpy())),
-        )
+        network = Network([layer], 1)
+        schema = Schema(Layout(patches.shape[1:]), Scaling.identity(mean.double().numpy()))
         spec = Spec(s, (), (), activation).for_network(network)
         return Pooler(schema, spec, network, part.history, part.n_iter, part.solver, [part])
 

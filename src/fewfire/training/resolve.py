@@ -163,10 +163,8 @@ def _solver(spec: Spec, s: AutoencoderSettings, n_rows: int | None) -> str:
 
 def _require_room(spec: Spec) -> None:
     """Refuse a network that cannot be trained here, before any time is spent on it."""
-    job, needed = (
-        f"A network of {spec.n_weights:,} weights",
-        9 * spec.n_weights * spec.like.itemsize,
-    )
+    job = f"A network of {spec.n_weights:,} weights"
+    needed = 9 * spec.n_weights * spec.like.itemsize
     if spec.n_weights > MAX_WEIGHTS:
         raise FewfireError(
             f"{job} is past the limit of {MAX_WEIGHTS:,}, and would need about "

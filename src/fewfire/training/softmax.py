@@ -105,10 +105,8 @@ def fit_softmax(
     """Return the classifier whose encoder is left as it is. A rough one is to be fine-tuned."""
     encoder, schema, labels = features.encoder, rows.schema, rows.labels
     assert labels is not None
-    codes, weight_decay = (
-        encoder.encode_tamed(rows.matrix),
-        unless_auto(s.weight_decay, WEIGHT_DECAY),
-    )
+    codes = encoder.encode_tamed(rows.matrix)
+    weight_decay = unless_auto(s.weight_decay, WEIGHT_DECAY)
     mixing = None
     if s.weight_decay == "auto" and not is_rough:
         codes, mixing, weight_decay = _shrunk(codes, features, labels, schema.n_targets)

@@ -52,11 +52,9 @@ def _pages(series: Any, imagej: dict[str, Any] | None) -> Pages:
         raise FewfireError(f"a page has more than {MOST_PIXELS:,} pixels")
     if series.dtype.kind == "c":
         raise FewfireError("its values are complex")
-    size, n_bands, is_planar = (
-        (page.imagelength, page.imagewidth),
-        page.samplesperpixel,
-        page.axes[0] == "S",
-    )
+    size = (page.imagelength, page.imagewidth)
+    n_bands = page.samplesperpixel
+    is_planar = page.axes[0] == "S"
     values = series.asarray()
     if is_planar:
         values = np.moveaxis(values.reshape(-1, n_bands, *size), 1, 3)
@@ -112,15 +110,13 @@ def write_tiff(path: Path, content: list[Pages]) -> None:
     is_big = sum(pages.values.nbytes for pages in content) > 2**32 - 2**25 and not is_imagej
     with tifffile.TiffWriter(path, bigtiff=is_big, imagej=is_imagej, ome=False) as file:
         for pages in content:
-            values, form = (
-                pages.values,
-                {
-                    "photometric": "rgb" if pages.is_colour else "minisblack",
-                    "planarconfig": "contig" if pages.values.shape[3] > 1 else None,
-                    "extrasamples": ["unassalpha"] if pages.has_alpha else None,
-                    **pages.tiff,
-                },
-            )
+            values = pages.values
+            form = {
+                "photometric": "rgb" if pages.is_colour else "minisblack",
+                "planarconfig": "contig" if pages.values.shape[3] > 1 else None,
+                "extrasamples": ["unassalpha"] if pages.has_alpha else None,
+                **pages.tiff,
+            }
             values = _inverted(values) if form["photometric"] == PHOTOMETRIC.MINISWHITE else values
             values = np.moveaxis(values, 3, 1) if form["planarconfig"] == "separate" else values
             plain = values.shape[len(values) == 1 : 4 - (form["planarconfig"] is None)]

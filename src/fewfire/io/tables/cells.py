@@ -3,7 +3,6 @@
 import datetime
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -15,7 +14,7 @@ import pyarrow.compute as pc
 
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array
-from fewfire.io.tables.guard import RISKY, guarded, would_run
+from fewfire.io.tables.guard import RISKY, guarded
 from fewfire.io.tables.numbers import (
     Spelling,
     Strings,
@@ -163,14 +162,12 @@ class Cells:
             return Reading(np.full(len(self), np.nan), np.flatnonzero(self.is_filled()))
         if mark == "." and self.plain is not None:
             return Reading(self.plain, none)
-        return _read_words(self.words(), mark, gaps)
+        return read_words(self.words(), mark, gaps)
 
     def vectors(self) -> Array | None:
         """Return lists of numbers as rows, with NaN for a null; None if their lengths differ."""
-        lengths, values = (
-            pc.unique(pc.list_value_length(self.array)).drop_null(),
-            pc.list_flatten(self.array),
-        )
+        lengths = pc.unique(pc.list_value_length(self.array)).drop_null()
+        values = pc.list_flatten(self.array)
         if len(lengths) != 1 or not len(values) or Cells(values).form != "number":
             return None
         known = Cells(values).numbers(".", ()).numbers.reshape(-1, lengths[0].as_py())
@@ -239,120 +236,13 @@ class Cells:
             )
         elif form == "text":
             text = array.cast(pa.string())
-            text = guarded(text) if Text(text).has_any(RISKY) else text
+            text = guarded(text) if has_any(text, RISKY) else text
         else:
             text = guarded(pa.array(map(text_of, Cells(array).objects()), pa.string()))
         return text.fill_null("")
 
     def as_arrow(self) -> Any:
         return self.array
-
-
-@dataclass(eq=False)
-class Text(Cells):
-    """The cells of a delimited file, which have no types."""
-
-    form = "text"
-
-    def objects(self) -> list[Any]:
-        cells = self.array.to_pylist()
-        return (
-            cells if all(cell and cell[0] != "'" for cell in cells) else self.as_arrow().to_pylist()
-        )
-
-    def has_any(self, characters: bytes) -> bool:
-        """Whether a cell may have one of these, by a quick look at the bytes."""
-        spans = (
-            (
-                chunk.buffers()[2],
-                *np.frombuffer(chunk.buffers()[1], np.int32)[
-                    [chunk.offset, chunk.offset + len(chunk)]
-                ].tolist(),
-            )
-            for chunk in chained(self.array).chunks
-            if len(chunk)
-        )
-        texts = (data[start:stop].to_pybytes() for data, start, stop in spans if stop > start)
-        return any(character in text for text in texts for character in characters)
-
-    def words(self) -> Strings:
-        return pc.utf8_trim_whitespace(self.as_arrow())
-
-    def _read(self, mark: str, gaps: tuple[str, ...]) -> Reading:
-        if mark == "." and self.plain is not None:
-            return Reading(self.plain, np.zeros(0, int))
-        return _read_words(pc.utf8_trim_whitespace(self.array), mark, gaps)
-
-    def as_text(self, decimal: str) -> Strings:
-        if not self.has_any(RISKY) or self.plain is not None:
-            return self.array
-        is_guarded = pc.starts_with(self.array, "'")
-        return pc.if_else(is_guarded, self.array, guarded(self.array))
-
-    def as_arrow(self) -> Any:
-        """Return the text without the guard against formulas, and with null for an empty cell."""
-        cells = self.array
-        if self.has_any(b"'") and pc.any(is_quoted := pc.starts_with(cells, "'")).as_py():
-            bare = pc.utf8_slice_codeunits(cells, 1)
-            cells = pc.if_else(pc.and_(is_quoted, would_run(bare)), bare, cells)
-        return pc.if_else(pc.equal(cells, ""), None, cells)
-
-    def _converted(self, change: Change, kind: Any) -> Any:
-        return guarded(super()._converted(change, kind))
-
-    def changed(self, change: Change) -> Cells:
-        return super().changed(change._replace(keeps_type=True))
-
-
-@dataclass(eq=False)
-class Mixed(Cells):
-    """Cells that each have their own type, as in a workbook; ``array`` is one of objects."""
-
-    form, plain = "text", None
-
-    def __getitem__(self, rows: slice | Array) -> Cells:
-        return Mixed(self.array[rows])
-
-    def joined(self, others: Sequence[Cells]) -> Cells:
-        return Mixed(np.concatenate([part.array for part in (self, *others)]))
-
-    def objects(self) -> list[Any]:
-        return list(self.array)
-
-    def distinct(self) -> tuple[list[Any], Array]:
-        places: dict[str, int] = {"None": -1}
-        codes = np.array(
-            [places.setdefault(repr(cell), len(places) - 1) for cell in self.array], int
-        )
-        firsts = np.unique(codes, return_index=True)
-        return list(self.array[firsts[1][firsts[0] >= 0]]), codes
-
-    def words(self) -> Strings:
-        return pc.utf8_trim_whitespace(self.as_arrow())
-
-    def _read(self, mark: str, gaps: tuple[str, ...]) -> Reading:
-        typed = np.array(
-            [not isinstance(cell, str) and is_number(cell) for cell in self.array], bool
-        )
-        numbers, strays = _read_words(pc.if_else(typed, None, self.words()), mark, gaps)
-        return Reading(
-            np.where(typed, np.where(typed, self.array, 0).astype(float), numbers), strays
-        )
-
-    def changed(self, change: Change) -> Cells:
-        cells = self.array.copy()
-        cells[change.where] = change.values.tolist()
-        return cells_of(cells)
-
-    def as_text(self, decimal: str) -> Strings:
-        texts = [
-            text_of(cell).replace(".", decimal) if isinstance(cell, float) else text_of(cell)
-            for cell in self.array
-        ]
-        return guarded(pa.array(texts, pa.string())).fill_null("")
-
-    def as_arrow(self) -> Any:
-        return pa.array(map(text_of, self.array), pa.string())
 
 
 def is_of_pandas(kind: Any) -> bool:
@@ -365,13 +255,15 @@ def chained(*arrays: Any) -> Any:
     return pa.chunked_array(chunks, arrays[0].type)
 
 
-def cells_of(values: Any) -> Cells:
-    """Return Python values as a column, typed if they agree. None is a gap."""
-    kinds = {type(value) for value in values} - {type(None)}
-    if len(kinds) <= 1 or kinds == {int, float}:
-        with suppress(pa.ArrowException, OverflowError, TypeError):
-            return Cells(pa.array(list(values)))
-    return Mixed(np.fromiter(values, object, len(values)))
+def has_any(strings: Strings, characters: bytes) -> bool:
+    """Whether a cell may have one of these, by a quick look at the bytes."""
+    for chunk in filter(len, chained(strings).chunks):
+        _, offsets, data = chunk.buffers()
+        start, stop = np.frombuffer(offsets, np.int32)[[chunk.offset, chunk.offset + len(chunk)]]
+        text = data[int(start) : int(stop)].to_pybytes() if stop > start else b""
+        if any(character in text for character in characters):
+            return True
+    return False
 
 
 def text_of(value: Any) -> Any:
@@ -390,7 +282,7 @@ def text_of(value: Any) -> Any:
     return str(value)
 
 
-def _read_words(words: Strings, mark: str, gaps: tuple[str, ...]) -> Reading:
+def read_words(words: Strings, mark: str, gaps: tuple[str, ...]) -> Reading:
     words = pc.if_else(pc.is_in(words, pa.array(["", *gaps])), None, words)
     numbers = parsed(words, mark)
     strays = np.flatnonzero(pc.and_(numbers.is_null(), words.is_valid()))

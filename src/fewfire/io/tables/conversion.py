@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fewfire.io.tables.cells import Cells, Text
+from fewfire.io.tables.cells import Cells
 from fewfire.io.tables.numbers import Spelling, is_number, plainly, spelt
 from fewfire.io.tables.table import Table
+from fewfire.io.tables.untyped import Text
 
 WHOLE, FLOAT, TEXT = pa.int64(), pa.float64(), pa.string()
 
@@ -44,25 +45,19 @@ def _fitting(table: Table, place: int, saved: Spelling, gaps: Collection[str]) -
     if plainly(words, WHOLE) is not None:
         return WHOLE
     is_lossy = pc.any(pc.match_substring_regex(words, r"^[-+]?\d{16,}$")).as_py()
-    return (
-        TEXT
-        if is_lossy or len(table.numbers(place, table.spelling(place, saved), tuple(gaps))[1])
-        else FLOAT
-    )
+    strays = table.numbers(place, table.spelling(place, saved), tuple(gaps))[1]
+    return TEXT if is_lossy or len(strays) else FLOAT
 
 
 def _exact(cells: Cells) -> Any:
     texts = cells.as_arrow()
     for kind in WHOLE, FLOAT:
-        if (numbers := plainly(texts, kind)) is not None and not pc.any(
-            pc.invert(pc.is_finite(numbers))
-        ).as_py():
-            same = pc.equal(
-                spelt(numbers, Spelling()),
-                pc.replace_substring_regex(texts, r"\.0$", "") if kind == FLOAT else texts,
-            )
-            if pc.all(same).as_py():
-                return kind
+        numbers = plainly(texts, kind)
+        if numbers is None or pc.any(pc.invert(pc.is_finite(numbers))).as_py():
+            continue
+        bare = pc.replace_substring_regex(texts, r"\.0$", "") if kind == FLOAT else texts
+        if pc.all(pc.equal(spelt(numbers, Spelling()), bare)).as_py():
+            return kind
     return TEXT
 
 
@@ -80,8 +75,7 @@ def typed(
         if kind == WHOLE:
             columns[place] = Cells(_known(columns[place], gaps).cast(WHOLE))
         elif kind == FLOAT:
-            numbers = table.numbers(
-                place, table.spelling(place, numeric.get(place, Spelling("."))), tuple(gaps)
-            )[0]
+            spelling = table.spelling(place, numeric.get(place, Spelling(".")))
+            numbers = table.numbers(place, spelling, tuple(gaps))[0]
             columns[place] = Cells(pa.array(numbers, mask=np.isnan(numbers)))
     return replace(table, columns=columns)

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.csv
 
 from fewfire.errors import FewfireError
-from fewfire.io.tables.cells import Text
 from fewfire.io.tables.layout import HEAD_RECORDS, Record, find_layout, usual_width
 from fewfire.io.tables.numbers import is_number
 from fewfire.io.tables.records import TAIL_BYTES, Quotes, are_rows, decoded
 from fewfire.io.tables.table import Dialect, Table
+from fewfire.io.tables.untyped import Text
 from fewfire.settings import ReadOptions
 
 #: In order of preference, where nothing else tells them apart.
@@ -56,8 +56,8 @@ def read_delimited(
             ):
                 raise FewfireError(
                     f"{_line_of(row.text, path, options)} has {row.actual_columns} cells, not "
-                    f"{layout.width}: "
-                    f"{row.text[:60]!r}. Correct it, or give --separator or --skip-lines"
+                    f"{layout.width}: {row.text[:60]!r}. Correct it, or give --separator or "
+                    "--skip-lines"
                 )
             notes.append(f"Skipped the line {row.text.strip(separator)[:60]!r}.")
         if quotes.strays:

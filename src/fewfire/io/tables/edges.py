@@ -147,8 +147,6 @@ def _is_total(table: Table, index: int, passes: Passes, n_from_end: int, n_above
         [10.0 ** -len("".join(re.findall(r"[.,](\d+)\D*$", str(cells[i])))) for i in places]
     )
     slack = np.minimum(steps * (0.5 + np.sqrt(counts) / 2), 0.02 * abs(sums)) + 1e-9 * abs(sums)
-    is_sum, is_mean = (
-        abs(tail[n_above] - sums) <= slack,
-        abs(tail[n_above] - sums / counts.clip(1)) <= steps / 2 + 1e-9 * abs(sums),
-    )
+    is_sum = abs(tail[n_above] - sums) <= slack
+    is_mean = abs(tail[n_above] - sums / counts.clip(1)) <= steps / 2 + 1e-9 * abs(sums)
     return bool((is_sum | is_mean).all() and (is_sum & (sums != 0)).sum() >= 2 - is_named - n_above)

@@ -13,10 +13,11 @@ from pandas.api.types import is_object_dtype
 
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array
-from fewfire.io.tables.cells import Cells, Change, Mixed, Text
+from fewfire.io.tables.cells import Cells, Change
 from fewfire.io.tables.numbers import GAPS, plainly
 from fewfire.io.tables.parquet import arrow_table
 from fewfire.io.tables.table import Dialect, Table
+from fewfire.io.tables.untyped import Mixed, Text
 
 
 class PandasTable(Table):

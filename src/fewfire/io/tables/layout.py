@@ -45,11 +45,9 @@ def usual_width(records: list[Record]) -> tuple[int, float]:
 
 def find_layout(records: list[Record], options: ReadOptions, expected: list[str]) -> Layout:
     """A record that has the ``expected`` names is the header, whatever else it looks like."""
-    (width, _), header, titles_known = (
-        usual_width(records),
-        options.header,
-        options.skip_lines is not None,
-    )
+    width, _ = usual_width(records)
+    header = options.header
+    titles_known = options.skip_lines is not None
     if not width:
         raise FewfireError("it has no rows")
     for start, record in enumerate(records[:20] if expected and header is not False else ()):

@@ -41,35 +41,9 @@ def read_parquet(path: Path, types: dict[str, Any]) -> Iterator[Table]:
         pa.array(pd.PeriodIndex([], freq="D"))  # This teaches Arrow the type.
     with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
         schema, n_rows = file.schema_arrow, file.metadata.num_rows
-        pandas, ranges = schema.pandas_metadata or {}, {}
-        # pandas keeps an evenly spaced index in the metadata, where other formats cannot see it.
-        for entry in pandas.get("index_columns", []):
-            # Parts that were cut from one frame each go on where the last one stopped.
-            if isinstance(entry, dict) and (
-                entry["name"] or (not types and (entry["start"], entry["step"]) != (0, 1))
-            ):
-                name = str(entry["name"] or "__index_level_0__")
-                if name not in schema.names:
-                    ranges[name] = entry["start"] + entry["step"] * np.arange(n_rows)
-                    pandas["index_columns"] = [name]
-                    described = {"pandas_type": "int64", "numpy_type": "int64", "metadata": None}
-                    pandas["columns"].append(
-                        {"name": entry["name"], "field_name": name, **described}
-                    )
-        index = [
-            name for name in pandas.get("index_columns", []) if name in [*schema.names, *ranges]
-        ]
-        noted = (
-            {b"pandas": json.dumps(pandas | {"index_columns": index}).encode()} if pandas else {}
-        )
-        dialect = Dialect(metadata=(schema.metadata or {}) | noted, index=index)
+        dialect, ranges = _indexed(schema, n_rows, is_part=bool(types))
         group = file.metadata.row_group(0) if n_rows else None
-        width = (
-            sum(group.column(i).num_values for i in range(group.num_columns))
-            / max(group.num_rows, 1)
-            if group
-            else 1
-        )
+        width = _values_per_row(group) if group else 1
         start = 0
         for batch in file.iter_batches(max(64, int(BATCH_VALUES / max(width, 16)))):
             own = [
@@ -79,6 +53,33 @@ def read_parquet(path: Path, types: dict[str, Any]) -> Iterator[Table]:
             extra = [pa.array(numbers[start : start + len(batch)]) for numbers in ranges.values()]
             yield Table.of(list(map(Cells, [*own, *extra])), [*schema.names, *ranges], dialect)
             start += len(batch)
+
+
+def _indexed(schema: Any, n_rows: int, is_part: bool) -> tuple[Dialect, dict[str, Any]]:
+    """Return the dialect, and as a column any evenly spaced index that says something.
+
+    pandas keeps such an index in the metadata, where other formats cannot see it.
+    """
+    pandas, ranges = schema.pandas_metadata or {}, {}
+    for entry in pandas.get("index_columns", []):
+        if not isinstance(entry, dict):
+            continue
+        name = str(entry["name"] or "__index_level_0__")
+        # Parts that were cut from one frame each go on where the last one stopped.
+        is_row_number = is_part or (entry["start"], entry["step"]) == (0, 1)
+        if (entry["name"] or not is_row_number) and name not in schema.names:
+            ranges[name] = entry["start"] + entry["step"] * np.arange(n_rows)
+            pandas["index_columns"] = [name]
+            described = {"pandas_type": "int64", "numpy_type": "int64", "metadata": None}
+            pandas["columns"].append({"name": entry["name"], "field_name": name, **described})
+    index = [name for name in pandas.get("index_columns", []) if name in [*schema.names, *ranges]]
+    noted = {b"pandas": json.dumps(pandas | {"index_columns": index}).encode()} if pandas else {}
+    return Dialect(metadata=(schema.metadata or {}) | noted, index=index), ranges
+
+
+def _values_per_row(group: Any) -> float:
+    n_values = sum(group.column(i).num_values for i in range(group.num_columns))
+    return n_values / max(group.num_rows, 1)
 
 
 def arrow_table(table: Table) -> Any:

@@ -90,8 +90,7 @@ class Quotes:
         #: The first cell whose quotes were taken for text.
         self.strays = ""
         edge = (rb" \t" if separator == " " else re.escape(self.separator)) + rb"\r\n"
-        # All that needs no second look: a whole cell in quotes on one line, or a quote inside a
-        # cell.
+        # These need no second look: a whole cell in quotes on one line; a quote inside a cell.
         close = b'"' if separator == " " else b'" *+'
         whole = rb'(?<![^%s])"(?:[^"\r\n]++|"")*+%s(?![^%s])' % (edge, close, edge)
         self._regular: Any = re.compile(rb'(?:[^"]++|%s|(?<=[^%s ])")*+' % (whole, edge)).match
@@ -118,10 +117,8 @@ class Quotes:
                 continue
             cell = self._cell(data, at)
             if not match[1] and self.separator != b"\t" and not self.strays:
-                raise FewfireError(
-                    f"the quotation mark of {cell[0][:40].decode(errors='ignore')!r} is never "
-                    "closed"
-                )
+                start = cell[0][:40].decode(errors="ignore")
+                raise FewfireError(f"the quotation mark of {start!r} is never closed")
             parts.append(b'"%s"' % cell[0].replace(b'"', b'""'))
             self.strays = self.strays or cell[0].decode()
             done = at = cell.end()

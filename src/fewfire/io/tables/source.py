@@ -17,11 +17,12 @@ from fewfire.errors import FewfireError
 from fewfire.io.formats import explained, suffix_of
 from fewfire.io.matrices import Array
 from fewfire.io.tables import edges
-from fewfire.io.tables.cells import Cells, Text, cells_of, text_of
+from fewfire.io.tables.cells import Cells, text_of
 from fewfire.io.tables.delimited import read_delimited
 from fewfire.io.tables.layout import is_header
 from fewfire.io.tables.parquet import common_types, read_parquet
 from fewfire.io.tables.table import Table
+from fewfire.io.tables.untyped import Text, cells_of
 from fewfire.io.tables.workbook import read_workbook
 from fewfire.settings import ReadOptions
 

@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from fewfire.errors import FewfireError
 from fewfire.io.matrices import Array, Tabular
 from fewfire.io.tables import numbers
-from fewfire.io.tables.cells import Cells, Change, Text
+from fewfire.io.tables.cells import Cells, Change, has_any
 from fewfire.io.tables.numbers import GAPS, Spelling
+from fewfire.io.tables.untyped import Text
 
 #: A column's spelling is judged from this many of its cells.
 SAMPLE = 400
@@ -164,11 +165,9 @@ class Table(Tabular):
         """Return how a column spells numbers: as ``saved``, unless its cells cannot be read so."""
         if self.columns[place].form == "number":
             return saved or Spelling()
-        label, marks, decimal = (
-            self.labels[place],
-            self.dialect.marks,
-            saved.decimal if saved else None,
-        )
+        label = self.labels[place]
+        marks = self.dialect.marks
+        decimal = saved.decimal if saved else None
         if not saved and self._has_plain_fractions(place):
             return Spelling(marks.setdefault(label, "."))
         if label not in marks and (mark := self._mark(place, decimal)):
@@ -185,7 +184,7 @@ class Table(Tabular):
         head = self._texts(place, 8)
         if numbers.proven_marks(head):
             return head
-        if isinstance(cells := self.columns[place], Text) and not cells.has_any(b".,"):
+        if isinstance(cells := self.columns[place], Text) and not has_any(cells.array, b".,"):
             return []
         words = cells.words()
         marked = Cells(words.filter(pc.or_(*(pc.match_substring(words, mark) for mark in ".,"))))

@@ -12,9 +12,10 @@ from typing import Any
 import pyarrow.compute as pc
 
 from fewfire.errors import FewfireError
-from fewfire.io.tables.cells import cells_of, text_of
+from fewfire.io.tables.cells import text_of
 from fewfire.io.tables.layout import HEAD_RECORDS, find_layout
 from fewfire.io.tables.table import Dialect, Table
+from fewfire.io.tables.untyped import cells_of
 from fewfire.settings import ReadOptions
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_575, 16_384, 32_767
@@ -155,8 +156,7 @@ def require_cells_fit(table: Table) -> None:
         if lengths is not None and pc.max(lengths).as_py() > CELL_CHARACTERS:
             raise FewfireError(
                 f"Column {label!r} has a cell of over {CELL_CHARACTERS:,} characters, which a "
-                "sheet "
-                "cannot hold. Write .csv or .parquet."
+                "sheet cannot hold. Write .csv or .parquet."
             )
 
 

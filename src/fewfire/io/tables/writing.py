@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fewfire.errors import FewfireError
-from fewfire.io.tables.cells import Cells, Text
+from fewfire.io.tables.cells import Cells, has_any
 from fewfire.io.tables.numbers import Strings
 from fewfire.io.tables.records import compression_of
 from fewfire.io.tables.table import Table
@@ -52,13 +52,12 @@ def write_delimited(path: Path, parts: Iterable[Table], is_tsv: bool = False) ->
             except UnicodeEncodeError as error:
                 raise FewfireError(
                     f"{text[error.start : error.end]!r} cannot be written in {dialect.encoding}, "
-                    "as "
-                    "the input was. Write .xlsx or .parquet."
+                    "as the input was. Write .xlsx or .parquet."
                 ) from None
 
 
 def _quoted(cells: Strings, separator: str) -> Strings:
-    if not Text(cells).has_any(f'"\r\n{separator}'.encode()):
+    if not has_any(cells, f'"\r\n{separator}'.encode()):
         return cells
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(cells, f'["\r\n{separator}]'), quoted, cells)
