@@ -137,6 +137,7 @@ def test_jumprelu_s_threshold_gradient_is_the_cost_of_dropping_marginal_entries(
     objective, inputs, targets = build(device, [6, 16], "relu", "jumprelu", False, ENDINGS[0])
     encoder, decoder = objective.network.layers
     decoder.matrix.copy_(F.normalize(decoder.matrix))
+    encoder.bias += 2  # So that every chosen entry is above 0, whatever was drawn.
     thresholds = encoder.activation.thresholds
     code = objective.network.run(inputs, 0, 1).to_dense()
 
