@@ -55,6 +55,15 @@ def test_info_and_mistakes_need_no_torch(cli, digits, line, said):
     assert done.stdout.split()[-1] == "False"
 
 
+def test_a_table_s_outliers_need_neither_scipy_nor_scikit_learn(cli, table):
+    table.to_csv("in.csv", index=False)
+    code = "import sys; from fewfire.cli import main; main(); print(*sys.modules)"
+    line = [sys.executable, "-c", code, "outliers", "in.csv", "-o", "out.csv"]
+    printed = subprocess.run(line, capture_output=True, text=True).stdout.split()
+    assert "Flagged" in printed
+    assert not {"scipy", "sklearn", "matplotlib"} & set(printed)
+
+
 def test_the_demo_learns_edge_detectors(cli):
     cli("demo -o out")
     filters = ff.load("out/edges.safetensors").components_.reshape(25, 8, 8)

@@ -70,6 +70,10 @@ def test_the_quick_steps_of_a_formula_are_torch_s():
     torch.testing.assert_close(
         products.asinh(rows), rows.asinh(), atol=2e-7, rtol=1e-6, equal_nan=True
     )
+    rows = rows.asinh()
+    torch.testing.assert_close(
+        products.sinh(rows), rows.sinh(), atol=2e-7, rtol=1e-6, equal_nan=True
+    )
     rows = random("cpu", 2000, 9)
     for keeps in False, True:
         torch.testing.assert_close(products.row_sums(rows, -1, keeps), rows.sum(-1, keeps))

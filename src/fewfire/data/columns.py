@@ -280,10 +280,10 @@ class Columns(Layout):
     def by_column(self, cells: Array) -> Array:
         if self.are_all_numbers:
             return cells
-        spread = np.full((len(cells), self.n_features), np.nan, cells.dtype)
+        parts = [np.broadcast_to(np.nan, len(cells))] * self.n_features
         for place, span in self._spans.items():
-            spread[:, place] = cells[:, span].sum(1)
-        return spread
+            parts[place] = cells[:, span].sum(1) if self.columns[place].size > 1 else cells[:, span]
+        return _side_by_side(parts, cells.dtype)
 
     @cached_property
     def _spans(self) -> dict[int, slice]:

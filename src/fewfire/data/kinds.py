@@ -71,36 +71,20 @@ def _judge(layout: Columns, table: Table, place: int) -> None:
     if not is_given and form == "list" and (rows := cells.vectors()) is not None:
         column.kind, column.size = "vector", rows.shape[1]
     elif not is_given and form == "text":
-        column.kind = (
-            "number"
-            if table.holds_numbers(place, layout.gaps)
-            else _kind_of_words(column.name, table.known(place, layout.gaps, SAMPLE))
-        )
+        if table.holds_numbers(place, layout.gaps):
+            column.kind = "id" if _is_lettered_id(layout, table, place) else "number"
+        else:
+            column.kind = _kind_of_words(column.name, table.known(place, layout.gaps, SAMPLE))
     elif not is_given:
         column.kind = "other" if form == "list" else form
-    if (
-        column.kind == "number"
-        and not is_given
-        and _ID_NAME.search(str(column.name))
-        and form == "text"
-    ):
-        # An id may be digits in most rows and letters in some.
-        column.kind = (
-            "id"
-            if len(cells.numbers(table.spelling(place).decimal or ".", layout.gaps).strays)
-            else "number"
-        )
     if column.kind == "number":
         column.decimal, column.prefix, column.suffix = vars(table.spelling(place)).values()
         values = layout.numbers(table, place, _REMEDIES)
         known = values[~np.isnan(values)]
-        column.kind = (
-            "empty"
-            if not len(known)
-            else "id"
-            if not is_given and _is_id(column.name, known)
-            else "number"
-        )
+        if not len(known):
+            column.kind = "empty"
+        elif not is_given and _is_id(column.name, known):
+            column.kind = "id"
     if column.kind == "category":
         _count_levels(layout, table, place)
 
@@ -109,6 +93,14 @@ def _is_named(name: Any) -> bool:
     return isinstance(name, str) and any(
         it.search(name) for it in (_ID_NAME, _COUNTER_NAME, _PHONE_NAME)
     )
+
+
+def _is_lettered_id(layout: Columns, table: Table, place: int) -> bool:
+    """An id may be digits in most rows and letters in some."""
+    if not _ID_NAME.search(str(layout.columns[place].name)):
+        return False
+    mark = table.spelling(place).decimal or "."
+    return bool(len(table.columns[place].numbers(mark, layout.gaps).strays))
 
 
 def _is_id(name: Any, values: Array) -> bool:

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import scipy.io
 
 from fewfire.errors import FewfireError
 from fewfire.io.atomic import replacing
@@ -13,6 +12,8 @@ from fewfire.model.model import Model
 
 def write_mat(model: Model, path: Path) -> None:
     """Layer i computes ``activations{i}(Wi * x + bi)`` on the column that `Scaling` describes."""
+    import scipy.io
+
     model.require_dense("A .mat file")
     if model.schema.targets:
         raise FewfireError("A transcoder is exported to sparsify or ONNX, not as .mat.")

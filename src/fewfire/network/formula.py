@@ -15,7 +15,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from fewfire.network.products import argmin, asinh, product, row_sums
+from fewfire.network.products import argmin, asinh, product, row_sums, sinh
 
 _NAMES = """
     add sub mul div minimum maximum square sqrt pow abs round exp log sin cos sinh asinh
@@ -34,6 +34,7 @@ _FASTEST: dict[str, Callable[..., Any]] = OPERATIONS | {
     "addmm": lambda bias, rows, weight: product(rows, weight, bias),
     "argmin": argmin,
     "asinh": asinh,
+    "sinh": sinh,
     "sum": row_sums,
 }
 

@@ -51,10 +51,22 @@ def argmin(rows: Tensor, axis: int, keeps: bool = False) -> Tensor:
 
 def asinh(values: Tensor) -> Tensor:
     """On a CPU torch's own goes one value at a time. This is within 2e-7 of it."""
-    if not values.is_cpu or values.dtype != torch.float32 or values.numel() < 4096:
+    if not _is_many_floats(values):
         return values.asinh()
     sizes = values.abs().clamp_(max=1e18)
     return sizes.square().add_(1).sqrt_().add_(sizes).log_().copysign_(values)
+
+
+def sinh(values: Tensor) -> Tensor:
+    """The same goes for this one."""
+    if not _is_many_floats(values):
+        return values.sinh()
+    rising = values.exp()
+    return rising.sub_(rising.reciprocal()).mul_(0.5)
+
+
+def _is_many_floats(values: Tensor) -> bool:
+    return values.is_cpu and values.dtype == torch.float32 and values.numel() >= 4096
 
 
 def row_sums(rows: Tensor, axis: int, keeps: bool = False) -> Tensor:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fewfire.errors import FewfireError
-from fewfire.io.tables.cells import Cells, has_any
+from fewfire.io.tables.cells import Cells, chained, has_any
 from fewfire.io.tables.numbers import Strings
 from fewfire.io.tables.records import compression_of
 from fewfire.io.tables.table import Table
@@ -40,8 +40,9 @@ def write_delimited(path: Path, parts: Iterable[Table], is_tsv: bool = False) ->
         fields = table.each(
             lambda i: _quoted(table.columns[i].as_text(decimal), separator), range(table.shape[1])
         )
-        rows = pc.binary_join_element_wise(*fields, separator).to_pylist()
-        return dialect.newline.join([*(row or '""' for row in rows), ""])
+        rows = pc.binary_join_element_wise(*fields, separator)
+        rows = pc.if_else(pc.equal(rows, ""), '""', rows) if len(fields) == 1 else rows
+        return "".join(_joined(it, dialect.newline) for it in chained(rows).chunks if len(it))
 
     # The source's encoding is known only once a character beyond ASCII has been read.
     encoder_of = cache(lambda name: codecs.getincrementalencoder(name)())
@@ -54,6 +55,11 @@ def write_delimited(path: Path, parts: Iterable[Table], is_tsv: bool = False) ->
                     f"{text[error.start : error.end]!r} cannot be written in {dialect.encoding}, "
                     "as the input was. Write .xlsx or .parquet."
                 ) from None
+
+
+def _joined(rows: Strings, newline: str) -> str:
+    (text,) = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), newline).to_pylist()
+    return text + newline
 
 
 def _quoted(cells: Strings, separator: str) -> Strings:
