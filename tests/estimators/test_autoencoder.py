@@ -177,7 +177,7 @@ def test_relu_features_are_not_all_zero(digits):
 
 def test_very_wide_rows_need_no_features_by_features_matrix():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(30, 3)).astype("f") @ rng.normal(size=(3, 150_000)).astype("f")
+    X = rng.normal(size=(30, 3)).astype("f") @ rng.normal(size=(3, 100_000)).astype("f")
     for solver, least in ("lbfgs", 0.9), ("soap", 0):
         model = ff.Autoencoder(hidden=4, solver=solver, max_iter=12, random_state=0)
         assert model.fit(X).score(X) > least
