@@ -125,6 +125,18 @@ def test_a_daily_cycle_that_fails_to_happen_is_the_only_alarm_and_weekends_are_n
         model.predict(later.reset_index(drop=True))
 
 
+def test_a_daily_cycle_is_found_under_seasons_that_dwarf_it():
+    rng, hours = np.random.default_rng(0), np.arange(24 * 200)
+    season, cycle = -10 * np.cos(hours / 8760 * 2 * np.pi), 2 * np.sin(hours / 24 * 2 * np.pi)
+    times = pd.date_range("2026-01-01", periods=len(hours), freq="h")
+    log = pd.DataFrame({"air": cycle, "soil": 0}, times).add(season, axis=0)
+    model = detector().fit(log + rng.normal(0, 0.2, log.shape))
+    assert model.timing_["Cycles"] == "air, by the time of day"
+    log.loc["2026-04-01", "air"] = log.loc["2026-04-01", "soil"]
+    found = model.intervals(log + rng.normal(0, 0.2, log.shape))
+    assert [str(it.date()) for it in found.start] == ["2026-04-01"]
+
+
 @pytest.mark.parametrize("novelty", [True, False])
 @pytest.mark.parametrize("window", ["auto", None])
 def test_drift_is_named_and_raises_no_alarms_but_a_fault_does(window, novelty):

@@ -14,6 +14,8 @@ SLOTS, KINDS = (1, 24, 96, 288), ([0] * 7, [0] * 5 + [1] * 2, [*range(7)])
 FEWEST_CYCLES, WORTHY = 3, 0.8
 #: A category's level moves a sensor if it has so many rows, which lie so many deviations off.
 FEWEST_ROWS, LEAST_EFFECT = 30, 0.5
+#: From so many weeks on, seasons are taken out of a cycle. In fewer, one odd week would bend it.
+SEASON_WEEKS = 8
 
 
 @dataclass
@@ -55,7 +57,7 @@ class Calendar:
             found = (values - _medians(values, cells + halves, count)[cells + 1 - halves]) ** 2
             return np.where(np.isnan(found), plain, found)
 
-        values = values.clip(*_by_cell(values, halves * 0).quantile([0.005, 0.995]).to_numpy())
+        values = _tamed(without_seasons(values, groups, local))
         plain = (values - _by_cell(values, groups).transform("mean").to_numpy()) ** 2
         least = WORTHY * values.shape[1]
         daily = np.zeros(values.shape[1], bool)
@@ -88,9 +90,16 @@ class Baseline:
 
     @classmethod
     def fit(
-        cls, calendar: Calendar, machines: list[Any], values: Array, groups: Array, slots: Array
+        cls,
+        calendar: Calendar,
+        machines: list[Any],
+        values: Array,
+        groups: Array,
+        local: Array | None,
     ) -> Self:
-        parts = [_usual(calendar, values, it, slots, n) for it, n in _machines(groups, machines)]
+        steady = without_seasons(values, groups, local) if calendar.size > 1 else values
+        slots = calendar.slots(local) + np.zeros_like(groups)
+        parts = [_usual(calendar, values, steady, slots, *it) for it in _machines(groups, machines)]
         (own, own_spreads), (pooled, spreads) = parts[0], parts[-1]
         pooled, spreads = np.nan_to_num(pooled), np.nan_to_num(spreads, nan=1)
         # A sensor that never moved on one machine is judged by how it moves on all.
@@ -102,6 +111,23 @@ class Baseline:
     def places(self, names: list[Any]) -> Array:
         known = {name: place for place, name in enumerate(self.machines)}
         return np.array([known.get(name, len(known)) for name in names])
+
+
+def without_seasons(values: Array, groups: Array, local: Array | None) -> Array:
+    """Return the values less the line through each machine's weekly means, where those matter."""
+    if local is None or np.ptp(local) < SEASON_WEEKS * 7 * DAY:
+        return values
+    result, weeks = values.copy(), (local - local.min()) / (7 * DAY)
+    for own in _by_cell(weeks, groups).indices.values():
+        cells = _by_cell(tame := _tamed(values[own]), weeks[own].astype(int))
+        counts, variances = cells.count(), _by_cell(tame, own * 0).var().iloc[0]
+        # A part of a week has the mean of its part of the cycle.
+        for sensor, means in cells.mean()[counts > 0.9 * counts.median()].items():
+            means = means.dropna()
+            if len(means) >= SEASON_WEEKS and means.var() > (1 - WORTHY) * variances[sensor]:
+                season = np.interp(weeks[own], means.index + 0.5, means)
+                result[own, sensor] -= season - means.median()
+    return result
 
 
 def effects_of(values: Array, levels: Array, sizes: list[int]) -> list[Array]:
@@ -129,17 +155,21 @@ def _machines(groups: Array, machines: list[Any]) -> list[tuple[Array, int]]:
 
 
 def _usual(
-    calendar: Calendar, values: Array, groups: Array, slots: Array, n_groups: int
+    calendar: Calendar, values: Array, steady: Array, slots: Array, groups: Array, n_groups: int
 ) -> tuple[Array, Array]:
     centres = np.repeat(_medians(values, groups, n_groups)[:, None], calendar.size, 1)
     if calendar.size > 1:
-        found = _medians(values, groups * calendar.size + slots, n_groups * calendar.size)
+        found = _medians(steady, groups * calendar.size + slots, n_groups * calendar.size)
         found = found.reshape(centres.shape)
         centres = np.where((calendar.follows > 0) & ~np.isnan(found), found, centres)
     sizes = _by_cell(np.abs(values - centres[groups, slots]), groups)
     # The 95th percentile shrugs off wild cells; the mean serves a sensor that hardly ever moves.
     spreads = sizes.quantile(0.95).div(1.96).where(lambda it: it > 0, sizes.mean())
     return centres, spreads.reindex(range(n_groups)).to_numpy()
+
+
+def _tamed(values: Array) -> Array:
+    return values.clip(*_by_cell(values, np.zeros(len(values))).quantile([0.005, 0.995]).to_numpy())
 
 
 def _by_cell(values: Array, cells: Array) -> Any:

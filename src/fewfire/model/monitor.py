@@ -75,9 +75,8 @@ class Monitor(Detector):
 
     def _expected(self, log: Log, rows: Array, places: Array) -> Array:
         """A drifting sensor is expected to stay where it has lately been."""
-        scaling = self.schema.scaling
-        n = self.schema.scaling.n_numbers
-        drifting = self.series.drifting
+        scaling, drifting = self.schema.scaling, self.series.drifting
+        n = scaling.n_numbers
         hidden, result = self.cells_at(places), log.matrix[rows].astype(float)
         positions = log.line.positions[rows]
         for block in np.unique(positions // 4096):

@@ -88,25 +88,24 @@ def _compared(found: Findings, rows: Array, places: Array, cells: bool) -> list[
 def _incident(found: Findings, incident: Incident, cells: bool, is_drawn: bool) -> dict[str, Any]:
     line, schema, peak = found.line, found.model.schema, np.array([incident.peak])
     start, end = map(in_words, line.moments(incident.rows[[0, -1]]))
-    is_number = schema.layout.learnt.index(incident.places[0]) < schema.scaling.n_numbers
+    day = start.partition(" ")[0] + " "
+    # Of two sensors that are out of step, only their courses show which is at fault.
+    sensors = schema.layout.learnt[: schema.scaling.n_numbers]
+    drawn = [it for it in incident.places[:2] if is_drawn and it in sensors]
     return {
-        "span": start
-        if start == end
-        else f"{start} to {end.removeprefix(start.partition(' ')[0] + ' ')}",
+        "span": start if start == end else f"{start} to {end.removeprefix(day)}",
         "machine": line.names[line.groups[incident.peak]],
         "n_rows": len(incident.rows),
         "peak": incident.peak,
         "score": found.scores[incident.peak],
         "compared": _compared(found, peak, np.array([incident.places]), cells)[0],
-        "chart": is_drawn
-        and is_number
-        and chart(partial(_course, found, incident, cells), 4.6, 2.2),
+        "charts": [chart(partial(_course, found, incident, it, cells), 4.6, 2.2) for it in drawn],
     }
 
 
-def _course(found: Findings, incident: Incident, cells: bool, ax: Axes) -> None:
-    """Draw the sensor that is most to blame, from some time before the incident to some after."""
-    line, schema, place = found.line, found.model.schema, incident.places[0]
+def _course(found: Findings, incident: Incident, place: int, cells: bool, ax: Axes) -> None:
+    """Draw a sensor that is to blame, from some time before the incident to some after."""
+    line, schema = found.line, found.model.schema
     rows = line.order[line.groups[line.order] == line.groups[incident.peak]]
     start, margin = int(np.argmax(rows == incident.rows[0])), max(len(incident.rows), 40)
     rows = rows[max(start - margin, 0) : start + len(incident.rows) + margin]

@@ -89,8 +89,7 @@ def _log(
     line, matrix, scaling = course.line, course.data.matrix, course.data.schema.scaling
     rows, ones = line.order[positions := course.between(0, until)], np.ones(scaling.n_numbers)
     values = course.numbers(positions) - shifts(effects, matrix[rows, len(ones) :])
-    slots = calendar.slots(line.local_at(rows)) + np.zeros_like(rows)
-    baseline = Baseline.fit(calendar, line.names, values, line.groups[rows], slots)
+    baseline = Baseline.fit(calendar, line.names, values, line.groups[rows], line.local_at(rows))
     windows = Windows(size, max(size, SHORTEST) * line.usual_step, baseline, ones, ones, effects)
     values = (log := Log(windows, scaling, matrix, line)).departures(rows)
     windows.presence = (~np.isnan(values)).mean(0)
@@ -105,10 +104,8 @@ def _runs(course: Course, low: float, high: float, size: int) -> list[tuple[int,
     length = max(RUN, 2 * size)
     if len(inside) > (count := max(FEWEST_RUNS, MOST_RUNS * RUN // length)) * length:
         firsts = inside[np.linspace(0, len(inside) - length, count).astype(int)]
-        starts, stops = (
-            firsts,
-            np.minimum(firsts + length, stops[np.searchsorted(starts, firsts, "right") - 1]),
-        )
+        ends = stops[np.searchsorted(starts, firsts, "right") - 1]
+        starts, stops = firsts, np.minimum(firsts + length, ends)
     return list(zip(starts.tolist(), stops.tolist(), strict=True))
 
 
