@@ -125,6 +125,24 @@ def test_a_daily_cycle_that_fails_to_happen_is_the_only_alarm_and_weekends_are_n
         model.predict(later.reset_index(drop=True))
 
 
+def test_columns_that_spell_out_the_calendar_are_no_sensors_unless_asked():
+    log = pump(freq="h")
+    spelt = log.assign(
+        Month=log.time.dt.month, hour=log.time.dt.hour, weekday=log.time.dt.day_name()
+    )
+    model = detector().fit(spelt)
+    assert model.timing_["Calendar"] == "Month, hour, weekday, not learnt from"
+    np.testing.assert_allclose(model.score_samples(spelt), detector().fit(log).score_samples(log))
+    asked = detector(autoencoder=ff.Autoencoder(numeric=["hour"])).fit(spelt)
+    assert asked.timing_["Calendar"].startswith("Month, weekday,")
+
+
+def test_monthly_rows_have_no_weekdays():
+    rows = np.arange(120)[:, None] + np.random.default_rng(0).normal(0, 0.1, (120, 3))
+    log = pd.DataFrame(rows, pd.date_range("2010-01-01", periods=120, freq="MS"))
+    assert "Cycles" not in detector().fit(log).timing_
+
+
 def test_a_daily_cycle_is_found_under_seasons_that_dwarf_it():
     rng, hours = np.random.default_rng(0), np.arange(24 * 200)
     season, cycle = -10 * np.cos(hours / 8760 * 2 * np.pi), 2 * np.sin(hours / 24 * 2 * np.pi)

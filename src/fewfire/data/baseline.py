@@ -46,7 +46,9 @@ class Calendar:
     def infer(cls, values: Array, groups: Array, local: Array | None, step: float) -> Self:
         """Return the calendar by which alternate days, or weeks, predict each other best."""
         best = flat = cls(1, KINDS[0], np.zeros(values.shape[1]))
-        if local is None or (n_days := (np.ptp(local) + step) / DAY) < FEWEST_CYCLES:
+        if local is None or step > 1.01 * DAY:
+            return flat
+        if (n_days := (np.ptp(local) + step) / DAY) < FEWEST_CYCLES:
             return flat
         has_weeks = n_days >= 7 * FEWEST_CYCLES
         halves = (local // (DAY * 7**has_weeks) % 2).astype(int)

@@ -11,6 +11,7 @@ from fewfire.data.layout import Data, Layout
 from fewfire.data.timeline import DAY, ORDERED, Timeline
 from fewfire.errors import FewfireError, FewfireWarning
 from fewfire.io.matrices import Array, Tabular
+from fewfire.log import listing
 from fewfire.settings import DetectorSettings
 
 #: In place of a column's position: the index of a DataFrame or of its Parquet file.
@@ -21,6 +22,10 @@ EPOCHS, PLAIN = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}, "number"
 SERIAL, SERIAL_1970 = "serial", 25_569
 _TIME_NAME = re.compile(
     r"(?i)(t|ts|(unix_?|date_?)?time(_?stamp)?|date|epoch|sec(ond)?s)(\W.*|_.?s)?"
+)
+_PART_NAME = re.compile(
+    r"(?i)year|yr|quarter|month|mnth|week|(week_?)?day|hour|hr|minute"
+    r"|(day|week)[ _]?of[ _]?(week|month|year)"
 )
 
 
@@ -69,9 +74,11 @@ class Clock:
             for it, form in zip(names, self.forms, strict=True)
         ]
         found = {"Time": " and ".join(names) or "the order of the rows"}
-        return found | (
-            {} if self.group is None else {"Machines": f"by {layout.labels[self.group]}"}
-        )
+        if parts := [it for it in calendar_parts(layout, "date") if it not in self.places]:
+            found["Calendar"] = f"{listing([layout.labels[it] for it in parts])}, not learnt from"
+        if self.group is not None:
+            found["Machines"] = f"by {layout.labels[self.group]}"
+        return found
 
     def read(self, layout: Layout, X: Data, is_strict: bool = True) -> Timeline:
         """If the rows have no times at all, their order is taken for their order in time.
@@ -103,6 +110,15 @@ class Clock:
             sources = _last_known(is_gap, line.groups)
             times, local = times[sources], None if local is None else local[sources]
         return Timeline(times, local, line.groups, line.names, n_missing)
+
+
+def calendar_parts(layout: Layout, *kinds: str) -> list[int]:
+    """Return the columns of these kinds that are named as a part of the date or of the time."""
+    return [
+        place
+        for place, column in enumerate(layout.columns)
+        if column.kind in kinds and _PART_NAME.fullmatch(str(column.name))
+    ]
 
 
 def _last_known(is_gap: Array, groups: Array) -> Array:

@@ -4,13 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from fewfire.conflicts import check
-from fewfire.data.clock import INDEX, Clock
+from fewfire.data.clock import INDEX, Clock, calendar_parts
 from fewfire.data.layout import Layout, is_frame
 from fewfire.data.schema import Dataset, Schema, infer_layout
 from fewfire.errors import FewfireError
 from fewfire.log import aligned, say
 from fewfire.model.detector import Detector
-from fewfire.settings import DetectorSettings, chosen
+from fewfire.settings import AutoencoderSettings, DetectorSettings, chosen, listed
 from fewfire.training import detector, inspector, monitor
 from fewfire.training.course import Course
 from fewfire.training.resolve import MOST_SKEW, template
@@ -29,7 +29,7 @@ def fit(s: DetectorSettings, X: Any) -> Detector:
     layout = infer_layout(X, base)
     clock = Clock.infer(layout, X := layout.intake(X), s)
     if s.window or s.time not in ("auto", None):
-        layout = _without(layout, clock, bool(s.window))
+        layout = _without(layout, clock, base, bool(s.window))
     matrix = layout.held(X) if s.window else layout.matrix(X)
     schema = Schema.measured(layout, matrix, base, SENSOR_SKEW if s.window else MOST_SKEW)
     model: Detector
@@ -44,10 +44,16 @@ def fit(s: DetectorSettings, X: Any) -> Detector:
     return model
 
 
-def _without(layout: Layout, clock: Clock, has_window: bool) -> Layout:
+def _without(layout: Layout, clock: Clock, base: AutoencoderSettings, has_window: bool) -> Layout:
     """Return the layout that does not learn from the clock's columns."""
     kinds = {place: "date" for place in clock.places if place != INDEX}
-    kinds |= {clock.group: "id"} if has_window and clock.group is not None else {}
+    if has_window:
+        # As a sensor, a month or an hour would jump each time that it starts again.
+        given = {str(it) for it in [*listed(base.numeric), *listed(base.categorical)]}
+        for place in calendar_parts(layout, "number", "category"):
+            if not given & {str(place), str(layout.labels[place])}:
+                kinds[place] = "date"
+        kinds |= {} if clock.group is None else {clock.group: "id"}
     if not kinds:
         return layout
     columns = [
