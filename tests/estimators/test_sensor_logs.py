@@ -232,6 +232,17 @@ def test_times_are_read_however_they_are_spelt(spelt):
     assert worst.start <= log.time[150] <= worst.end < log.time[199]
 
 
+@pytest.mark.parametrize("form", ["%Y-%m-%dT", "%d/%m/%Y ", None])
+def test_the_hour_24_is_the_end_of_its_day(form):
+    log = pump(200, freq="1h")
+    began = log.time - pd.Timedelta("1h")
+    ends = (began.dt.hour + 1).map("{:02}:00".format)
+    spelt = log.assign(time=began.dt.strftime(form) + ends if form else ends)
+    spelt = spelt if form else spelt.assign(date=began.dt.strftime("%Y-%m-%d"))
+    line = detector().fit(spelt).as_model().findings(spelt).line
+    np.testing.assert_array_equal(line.times, log.time.astype("M8[s]").astype(int))
+
+
 def test_the_format_of_days_is_shown_and_a_duration_is_no_time_of_day():
     log = pump(100, freq="1D").assign(lasted=pd.to_timedelta(np.arange(100) % 7, "h"))
     log["time"] = log.time.dt.strftime("%d/%m/%Y")

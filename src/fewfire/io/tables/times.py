@@ -15,6 +15,8 @@ from fewfire.io.tables.cells import Cells
 
 ISO = "ISO8601"
 _OFFSET = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$"
+#: Meters and weather stations name an hour by its end.
+_END_OF_DAY = "(^|[ T])24:00"
 _TIMES_OF_DAY = "%H:%M:%S", "%H:%M", "%H.%M.%S", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p"
 
 
@@ -73,12 +75,15 @@ def instants(cells: Cells, form: str, gaps: tuple[str, ...]) -> Instants:
         return Instants(_seconds(stamps), _seconds(stamps.dt.tz_localize(None)), np.zeros(0, int))
     words = pc.replace_substring(cells.words(), " UTC", "Z") if form == ISO else cells.words()
     words = pc.if_else(pc.is_in(words, pa.array(["", *gaps], words.type)), None, words)
+    ends_day = np.asarray(pc.match_substring_regex(words, _END_OF_DAY).fill_null(False))
+    words = pc.replace_substring_regex(words, _END_OF_DAY, r"\100:00") if ends_day.any() else words
     utc = local = _parsed(words, form)
     if pc.any(pc.match_substring_regex(words.drop_null()[:50], _OFFSET)).as_py():
         bare = re.sub(" ?%[zZ]", "", form)
         local = _parsed(pc.replace_substring_regex(words, _OFFSET, r"\1"), bare)
     if is_time_of_day(form):
         utc = local = utc % 86_400
+    utc, local = utc + 86_400 * ends_day, local + 86_400 * ends_day
     return Instants(utc, local, np.flatnonzero(np.isnan(utc) & np.asarray(words.is_valid())))
 
 
