@@ -21,6 +21,7 @@ def kind(name, cells, **settings):
     [
         *((name, AMOUNTS // 20, "number") for name in ("NO", "cell_number", "index")),
         ("invoice_no", np.sort(AMOUNTS) * 100 + np.arange(100), "id"),
+        ("note", [None] * 30_001 + ["filter changed"] + [None] * 30_000, "category"),
         ("user_id", AMOUNTS // 1000, "id"),
         ("phone", AMOUNTS + 5551230000, "id"),
         ("hasID", AMOUNTS % 2, "number"),

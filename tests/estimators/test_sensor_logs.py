@@ -137,6 +137,34 @@ def test_columns_that_spell_out_the_calendar_are_no_sensors_unless_asked():
     assert asked.timing_["Calendar"].startswith("Month, weekday,")
 
 
+@pytest.mark.parametrize("window", ["auto", None])
+def test_settings_that_are_changed_one_after_another_do_not_blind_it(window):
+    log = pump()
+    for number, start in enumerate([750, 1050, 1350]):
+        log[f"setting {number}"] = 1.0 + (log.index >= start)
+    model = detector(window=window).fit(log)
+    log.loc[200:210, "vibration"] = 50
+    assert (model.predict(log)[202:210] == -1).all()
+
+
+def test_a_heart_rate_is_no_hour():
+    log = pump().rename(columns={"flow": "HR"}).round({"HR": 0})
+    assert "Calendar" not in detector().fit(log).timing_
+
+
+def test_a_row_every_few_hours_shows_the_daily_cycle():
+    log = pump(300, freq="3h")
+    log["vibration"] += log.time.dt.hour > 10
+    assert detector().fit(log).timing_["Cycles"] == "vibration, by the time of day"
+
+
+def test_a_clean_log_s_detector_is_saved_and_applied_by_the_command(cli):
+    pump().to_csv("healthy.csv", index=False)
+    cli("outliers healthy.csv -o first.csv --window auto --novelty --save pump.safetensors")
+    cli("outliers healthy.csv -o second.csv --model pump.safetensors")
+    pd.testing.assert_frame_equal(pd.read_csv("first.csv"), pd.read_csv("second.csv"))
+
+
 def test_monthly_rows_have_no_weekdays():
     rows = np.arange(120)[:, None] + np.random.default_rng(0).normal(0, 0.1, (120, 3))
     log = pd.DataFrame(rows, pd.date_range("2010-01-01", periods=120, freq="MS"))
@@ -219,6 +247,8 @@ def test_machines_in_one_file_are_kept_apart(tmp_path):
         lambda t: {"when": t.dt.tz_localize("Asia/Tokyo")},
         lambda t: {"day": t.dt.strftime("%d.%m.%Y"), "hour": t.dt.strftime("%H.%M.%S")},
         lambda t: {"time": (t - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D")},
+        lambda t: {it: getattr(t.dt, it) for it in ("hour", "day", "month", "year")},
+        lambda t: {"date": t.dt.strftime("%Y-%m-%d"), "hr": t.dt.hour},
         lambda t: {"timestamp": t.astype("M8[ms]").astype("int64")},
     ],
 )

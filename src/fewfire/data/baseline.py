@@ -67,7 +67,7 @@ class Calendar:
             for n_slots in SLOTS:
                 tried = cls(n_slots, kinds, flat.follows)
                 is_filled = 3 * tried.size * (groups.max() + 1) <= len(values)
-                is_too_fine = n_slots > 1 and n_slots * step > 1.01 * DAY
+                is_too_fine = step > 1.01 * DAY / (min(n_slots, 2) if n_slots <= 24 else n_slots)
                 if tried.size == 1 or is_too_fine or not is_filled:
                     continue
                 own, usual = np.nansum(errors(tried), 0), np.nansum(plain, 0)

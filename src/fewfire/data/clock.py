@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fewfire.data import calendar
 from fewfire.data.layout import Data, Layout
 from fewfire.data.timeline import DAY, ORDERED, Timeline
 from fewfire.errors import FewfireError, FewfireWarning
@@ -23,15 +24,11 @@ SERIAL, SERIAL_1970 = "serial", 25_569
 _TIME_NAME = re.compile(
     r"(?i)(t|ts|(unix_?|date_?)?time(_?stamp)?|date|epoch|sec(ond)?s)(\W.*|_.?s)?"
 )
-_PART_NAME = re.compile(
-    r"(?i)year|yr|quarter|month|mnth|week|(week_?)?day|hour|hr|minute"
-    r"|(day|week)[ _]?of[ _]?(week|month|year)"
-)
 
 
 @dataclass
 class Clock:
-    #: The column of times, or those of dates and of times of day; and their formats.
+    #: The column of times, or those that add up to them; and their formats, or their parts.
     places: list[int] = field(default_factory=list)
     forms: list[str] = field(default_factory=list)
     #: The column that tells machines apart.
@@ -47,6 +44,8 @@ class Clock:
         table, layout = as_table(X), layout.tabular
         if s.time == "auto":
             clock.places, clock.forms = _found(layout, table)
+            if s.window:
+                clock._add_parts(layout, table)
             dates = [i for i, it in enumerate(layout.columns) if it.kind == "date"]
             for place in dates[:1] if s.window and not clock.places else ():
                 raise FewfireError(
@@ -64,6 +63,18 @@ class Clock:
             clock.group = _separating(layout, table, clock)
         return clock
 
+    def _add_parts(self, layout: Any, table: Any) -> None:
+        """Take a date from year, month and day, and give a bare date any hour and minute."""
+        places = {part: it for it, part in calendar.numbered_parts(layout, table).items()}
+        if not self.places and {"year", "month", "day"} <= places.keys():
+            wanted = ["year", "month", "day"]
+        elif len(self.places) == 1 and "hour" in places and _are_days(layout, table, self):
+            wanted = []
+        else:
+            return
+        wanted += [it for it in ("hour", "minute") if it in places and "hour" in places]
+        self.places, self.forms = self.places + [places[it] for it in wanted], self.forms + wanted
+
     def facts(self, layout: Layout) -> dict[str, str]:
         names = [
             "the index" if it == INDEX else str(layout.labels[it]) or f"column {it}"
@@ -74,8 +85,9 @@ class Clock:
             for it, form in zip(names, self.forms, strict=True)
         ]
         found = {"Time": " and ".join(names) or "the order of the rows"}
-        if parts := [it for it in calendar_parts(layout, "date") if it not in self.places]:
-            found["Calendar"] = f"{listing([layout.labels[it] for it in parts])}, not learnt from"
+        parts = dict(calendar.named_as_parts(layout, "date"))
+        if others := [layout.labels[it] for it in parts if it not in self.places]:
+            found["Calendar"] = f"{listing(others)}, not learnt from"
         if self.group is not None:
             found["Machines"] = f"by {layout.labels[self.group]}"
         return found
@@ -110,15 +122,6 @@ class Clock:
             sources = _last_known(is_gap, line.groups)
             times, local = times[sources], None if local is None else local[sources]
         return Timeline(times, local, line.groups, line.names, n_missing)
-
-
-def calendar_parts(layout: Layout, *kinds: str) -> list[int]:
-    """Return the columns of these kinds that are named as a part of the date or of the time."""
-    return [
-        place
-        for place, column in enumerate(layout.columns)
-        if column.kind in kinds and _PART_NAME.fullmatch(str(column.name))
-    ]
 
 
 def _last_known(is_gap: Array, groups: Array) -> Array:
@@ -188,15 +191,17 @@ def _found(layout: Any, table: Any) -> tuple[list[int], list[str]]:
 def _times(layout: Any, table: Any, clock: Clock, is_strict: bool) -> tuple[Array, Array | None]:
     from fewfire.io.tables.times import form_of, instants, is_time_of_day
 
-    sums = np.zeros((2, len(table)))
-    for place, form in zip(clock.places, clock.forms, strict=True):
+    columns = list(zip(clock.places, clock.forms, strict=True))
+    parts = {it: _numbers(layout, table, place) for place, it in columns if it in calendar.PARTS}
+    sums = np.zeros((2, len(table))) + calendar.seconds_in(parts)
+    for place, form in columns[: len(columns) - len(parts)]:
         if (cells := _cells(table, place)) is None or not cells.is_filled().any():
             return sums[0] + np.nan, None
         if form == SERIAL:
-            times = ((_numbers(layout, table, place) - SERIAL_1970) * DAY).round()
+            times = ((_numbers(layout, table, place) - SERIAL_1970) * DAY).round() + sums[0]
             return times, times
         if form == PLAIN or form in EPOCHS:
-            times = _numbers(layout, table, place) / EPOCHS.get(form, 1)
+            times = _numbers(layout, table, place) / EPOCHS.get(form, 1) + sums[0]
             return times, None if form == PLAIN else times
         found = instants(cells, form, layout.gaps)
         if len(found.strays):  # As when a spreadsheet has saved the file again.
@@ -213,6 +218,11 @@ def _times(layout: Any, table: Any, clock: Clock, is_strict: bool) -> tuple[Arra
         sums[:, known] = np.unwrap(sums[0, known], period=DAY)
         return sums[0], None
     return sums[0], sums[1]
+
+
+def _are_days(layout: Any, table: Any, clock: Clock) -> bool:
+    local = _times(layout, table[:2000], clock, False)[1]
+    return local is not None and not np.nansum(local % DAY)
 
 
 def _separating(layout: Any, table: Any, clock: Clock) -> int | None:

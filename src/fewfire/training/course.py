@@ -30,6 +30,13 @@ CUTS = (0.4, 0.6, 0.8, 1.0)
 FEWEST_ROWS, MOST_VALUES = 60, 1_000_000
 #: Without a window, wider rows than this are not a machine's sensors.
 MOST_SENSORS = 1000
+#: Stretches that each bring a new state could raise the threshold until no fault reached it.
+REACH = 10
+
+
+def within_reach(later: float, own: float) -> float:
+    """Keep the later stretches' threshold from 1 to REACH times the training rows' own."""
+    return min(max(later, REACH * own), own)
 
 
 @dataclass
@@ -114,7 +121,7 @@ class Course:
 
         model, shares = self._trained(1)
         later = self.later_limit(lambda low, high: scores(self._trained(low)[0], low, high))
-        model.threshold = min(later, threshold(scores(model, 0, 1), self.s.contamination))
+        model.threshold = within_reach(later, threshold(scores(model, 0, 1), self.s.contamination))
         model.schema.series = self.series(shares)
         return model
 

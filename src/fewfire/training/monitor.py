@@ -17,7 +17,7 @@ from fewfire.model.detector import Detector
 from fewfire.model.monitor import Monitor
 from fewfire.settings import unless_auto
 from fewfire.training import detector
-from fewfire.training.course import FEWEST_ROWS, Course
+from fewfire.training.course import FEWEST_ROWS, Course, within_reach
 from fewfire.training.voting import TRIMMED, threshold
 
 #: Windows overlap, so a stretch holds few that are independent, and their tail needs this margin.
@@ -66,7 +66,7 @@ def fit(course: Course) -> Monitor:
     judge = _judge(course, seen := summaries(log, 0, 1), shares, size)
     margin = MARGIN if drift.is_serial(stretch, has_times=True) else WHITE_MARGIN
     usual = threshold(judge.scores(_healthy(course, seen)), s.contamination)
-    limit = min(margin * course.later_limit(later), usual)
+    limit = within_reach(margin * course.later_limit(later), usual)
     schema = replace(schema, series=course.series(shares, log.windows))
     return Monitor(schema, judge.spec, judge.network, parts=[judge], threshold=limit)
 
@@ -161,7 +161,7 @@ def _judge(course: Course, summaries: Array, shares: Array, size: int) -> Detect
     base = replace(course.base, scale="robust")
     data = Dataset(Schema.measured(layout, rows, base), rows)
     # A judge that never sees the fringe finds a long stay there odd, unless that is a rare state.
-    has_rare_state = _faulty(summaries[:, :n], np.inf).mean() > 0.01
+    has_rare_state = bool(_faulty(summaries[:, :n], np.inf).mean() > 0.01)
     s = replace(course.s, novelty=course.s.novelty and has_rare_state)
     return detector.fit(
         s,

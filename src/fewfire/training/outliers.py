@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from fewfire.conflicts import check
-from fewfire.data.clock import INDEX, Clock, calendar_parts
+from fewfire.data import calendar
+from fewfire.data.clock import INDEX, Clock
 from fewfire.data.layout import Layout, is_frame
 from fewfire.data.schema import Dataset, Schema, infer_layout
 from fewfire.errors import FewfireError
@@ -29,7 +30,8 @@ def fit(s: DetectorSettings, X: Any) -> Detector:
     layout = infer_layout(X, base)
     clock = Clock.infer(layout, X := layout.intake(X), s)
     if s.window or s.time not in ("auto", None):
-        layout = _without(layout, clock, base, bool(s.window))
+        parts = _calendar_columns(layout, X, base) if s.window and clock.places else []
+        layout = _without(layout, [*clock.places, *parts], clock.group if s.window else None)
     matrix = layout.held(X) if s.window else layout.matrix(X)
     schema = Schema.measured(layout, matrix, base, SENSOR_SKEW if s.window else MOST_SKEW)
     model: Detector
@@ -44,16 +46,20 @@ def fit(s: DetectorSettings, X: Any) -> Detector:
     return model
 
 
-def _without(layout: Layout, clock: Clock, base: AutoencoderSettings, has_window: bool) -> Layout:
-    """Return the layout that does not learn from the clock's columns."""
-    kinds = {place: "date" for place in clock.places if place != INDEX}
-    if has_window:
-        # As a sensor, a month or an hour would jump each time that it starts again.
-        given = {str(it) for it in [*listed(base.numeric), *listed(base.categorical)]}
-        for place in calendar_parts(layout, "number", "category"):
-            if not given & {str(place), str(layout.labels[place])}:
-                kinds[place] = "date"
-        kinds |= {} if clock.group is None else {clock.group: "id"}
+def _calendar_columns(layout: Layout, X: Any, base: AutoencoderSettings) -> list[int]:
+    """As a sensor, a month or an hour would jump each time that it starts again."""
+    from fewfire.data.columns import as_table
+
+    layout, given = layout.tabular, {*map(str, [*listed(base.numeric), *listed(base.categorical)])}
+    found = calendar.numbered_parts(layout, as_table(X))
+    found |= calendar.named_as_parts(layout, "category")
+    return [it for it in found if not given & {str(it), str(layout.labels[it])}]
+
+
+def _without(layout: Layout, times: list[int], group: int | None) -> Layout:
+    """Return the layout that does not learn from these columns."""
+    kinds = {place: "date" for place in times if place != INDEX}
+    kinds |= {} if group is None else {group: "id"}
     if not kinds:
         return layout
     columns = [

@@ -140,10 +140,8 @@ class Table(Tabular):
         ]
         if len(values) >= min(20, len(cells)) or len(cells) <= count:
             return values
-        rare = [
-            text for text in cells.distinct()[0][:count] if str(text).strip() not in ("", *gaps)
-        ]
-        return values + rare
+        rare = (text for text in cells.distinct()[0][:count] if text is not None)
+        return values + [text for text in rare if str(text).strip() not in ("", *gaps)]
 
     def holds_numbers(self, place: int, gaps: Sequence[str] = GAPS) -> bool:
         """Whether a column of text is one of numbers."""
