@@ -11,12 +11,12 @@ from fewfire.io.matrices import Array
 
 #: Each part's usual names, and its least and greatest values.
 PARTS = {
-    "year": ("year|yr", 0, 2200),
+    "year": ("year|yr", 1800, 2200),
     "month": ("month|mnth", 1, 12),
     "day": ("day|day[ _]?of[ _]?month", 1, 31),
     "hour": ("hour|hr", 0, 24),
     "minute": ("minute", 0, 59),
-    "other": ("quarter|week|(week_?)?day|(day|week)[ _]?of[ _]?(week|year)", 0, 366),
+    "other": ("year|yr|quarter|week|(week_?)?day|(day|week)[ _]?of[ _]?(week|year)", 0, 366),
 }
 _SECONDS = {"day": DAY, "hour": 3600, "minute": 60}
 
