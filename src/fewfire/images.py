@@ -136,9 +136,8 @@ def denoiser(model: Model, pages: Array, stride: int | None = None) -> Callable[
 def _by_patches(model: Reconstructor, pages: Array, stride: int | None) -> Callable[[Array], Array]:
     if (shape := picture_shape(model)) is None:
         raise FewfireError("The model was not trained on pictures or patches of them.")
-    trained = levels.of_training(model.schema.scaling)
-    spec = model.spec
-    scaling = model.schema.scaling
+    spec, scaling = model.spec, model.schema.scaling
+    trained = levels.of_training(scaling)
     if pages.shape[1:3] == shape[:2]:
         own = levels.as_trained(pages, trained)
     else:

@@ -44,9 +44,10 @@ def _fitting(table: Table, place: int, saved: Spelling, gaps: Collection[str]) -
         return TEXT
     if plainly(words, WHOLE) is not None:
         return WHOLE
-    is_lossy = pc.any(pc.match_substring_regex(words, r"^[-+]?\d{16,}$")).as_py()
+    if pc.any(pc.match_substring_regex(words, r"^[-+]?\d{16,}$")).as_py():  # A float would round.
+        return TEXT
     strays = table.numbers(place, table.spelling(place, saved), tuple(gaps))[1]
-    return TEXT if is_lossy or len(strays) else FLOAT
+    return TEXT if len(strays) else FLOAT
 
 
 def _exact(cells: Cells) -> Any:

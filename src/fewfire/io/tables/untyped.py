@@ -12,10 +12,7 @@ import pyarrow.compute as pc
 from fewfire.io.matrices import Array
 from fewfire.io.tables.cells import Cells, Change, Reading, has_any, read_words, text_of
 from fewfire.io.tables.guard import RISKY, guarded, would_run
-from fewfire.io.tables.numbers import (
-    Strings,
-    is_number,
-)
+from fewfire.io.tables.numbers import Strings, is_number
 
 
 @dataclass(eq=False)
